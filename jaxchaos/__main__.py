@@ -1,0 +1,3 @@
+from jaxchaos.cli import main
+
+raise SystemExit(main())

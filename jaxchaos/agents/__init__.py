@@ -1,0 +1,1 @@
+"""Agents: `init`, `act` and `learn` over the models."""

@@ -1,0 +1,1 @@
+"""The presets, and the figures of each paper."""

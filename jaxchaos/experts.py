@@ -1,0 +1,83 @@
+"""Records the demonstrations that an imitating agent trains on."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxchaos import grid as grids
+from jaxchaos import registry
+from jaxchaos.config import Config
+from jaxchaos.engine import loop, rollout
+from jaxchaos.envs.demonstrations import ARRAYS, Demonstrations, Recording
+from jaxchaos.errors import ConfigError
+from jaxchaos.runs.lane import Lane
+from jaxchaos.runs.run import Run, load
+from jaxchaos.sensors import Sensors
+
+ATTEMPTS = 10  # Episodes to play for each one wanted, before giving up.
+SEED = loop.MAX_SEED  # No lane has it, so the expert meets other starts than any evaluation.
+
+
+def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Recording:
+    """The expert's episodes from training starts, with every sensor working.
+
+    Args:
+        siblings: The directories of a study's earlier sweeps, by the names that `expert` may use.
+    """
+    wanted = config.demonstrations
+    assert wanted is not None
+    if wanted.arrays is not None:
+        return _filtered(wanted.arrays, wanted.shorter_than)
+    if wanted.expert.startswith(ARRAYS):
+        raise ConfigError("demonstrations.expert stands for arrays that this directory does not hold: give them again")
+    lane = None if wanted.expert == "scripted" else _lane(config, wanted, siblings)
+    agent: Any = registry.agent("hold") if lane is None else lane.agent
+    world = {key: value for key, value in point.items() if key.startswith("env.")}
+    try:
+        plan = dataclasses.replace(config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1}).plan(world)
+    except ConfigError as error:
+        raise ConfigError(f"demonstrations.expert: {error}; give the path of a trained run") from error
+    phase = plan.seeded(SEED).evaluation
+    limit = min(phase.task.params.max_steps_in_episode, wanted.shorter_than or np.inf)
+    params = phase.task.params.replace(max_steps_in_episode=np.int32(limit))
+    phase = phase.replace(task=phase.task.replace(params=params, numbered=False))
+    played = rollout.episodes(phase, loop.initial_state(phase) if lane is None else lane.state)
+    attempts = max(ATTEMPTS * wanted.episodes, 100)
+    good = (
+        {name: episode[name] for name in ("observation", "action", "reward", "terminated")}
+        for episode in itertools.islice(played, attempts)
+        if len(episode["action"]) < (wanted.shorter_than or np.inf) and np.isfinite(episode["action"]).all()
+    )
+    episodes = list(itertools.islice(good, wanted.episodes))
+    if len(episodes) < wanted.episodes:
+        raise ConfigError(
+            f"only {len(episodes):,} of the expert's {attempts:,} episodes took under {wanted.shorter_than} steps, "
+            f"and demonstrations.episodes is {wanted.episodes:,}: train it longer, or raise demonstrations.shorter_than"
+        )
+    return Recording.of(episodes)
+
+
+def _lane(config: Config, wanted: Demonstrations, siblings: dict[str, Path]) -> Lane:
+    try:
+        run = load(siblings.get(wanted.expert, wanted.expert))
+    except ConfigError as error:
+        raise ConfigError(f'demonstrations.expert must be "scripted" or the path of a run, but {error}') from error
+    if not isinstance(run, Run) or not run.finished:
+        raise ConfigError(f"demonstrations.expert must be one finished sweep, and {wanted.expert} is not")
+    theirs, ours = run.config["env"]["name"], registry.name_of(config.env)
+    if theirs != ours:
+        raise ConfigError(f"the expert in {wanted.expert} was trained on {theirs}, not on {ours}")
+    run.own["env"] = config.env if ours.startswith(registry.CUSTOM) else None
+    return run.best(wanted.point) if wanted.seed is None else run.lane(wanted.point, wanted.seed)
+
+
+def _filtered(recording: Recording, shorter_than: int) -> Recording:
+    lengths = np.diff(recording.bounds)
+    kept = lengths < (shorter_than or np.inf)
+    if not kept.any():
+        raise ConfigError(f"no demonstration is shorter than demonstrations.shorter_than, {shorter_than} steps")
+    rows = {name: array[np.repeat(kept, lengths)] for name, array in vars(recording).items() if name != "bounds"}
+    return Recording(**rows, bounds=np.cumsum([0, *lengths[kept]], dtype=np.int32))

@@ -1,0 +1,1 @@
+"""Pure mathematics, written for one lane."""

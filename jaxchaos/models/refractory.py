@@ -1,0 +1,59 @@
+"""Chaotic neurons with refractoriness, and the causality trace that trains them.
+
+Equation numbers are those of Sato, Goto and Shibata (doi:10.1007/978-981-13-7780-8_7).
+"""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+
+class Neurons(NamedTuple):
+    """The state of a layer, each `[hidden]`.
+
+    Attributes:
+        drive: The forward and recurrent terms ξ + η, which share a time constant.
+        fatigue: The refractory term ζ.
+        output: The firing rate o.
+    """
+
+    drive: jax.Array
+    fatigue: jax.Array
+    output: jax.Array
+
+
+class Dynamics(NamedTuple):
+    """Δt / τ, Δt / (κτ), α and g."""
+
+    rate: jax.Array | float
+    fatigue_rate: jax.Array | float
+    refractoriness: jax.Array | float
+    gain: jax.Array | float
+
+
+def squash(u: jax.Array) -> jax.Array:
+    """Eq. 7: the logistic function less one half."""
+    return 0.5 * jnp.tanh(0.5 * u)
+
+
+def fire(dynamics: Dynamics, drive: jax.Array, fatigue: jax.Array) -> Neurons:
+    """Eqs. 4 and 5."""
+    return Neurons(drive, fatigue, squash(dynamics.gain * (drive + fatigue)) + 0.5)
+
+
+def advance(dynamics: Dynamics, neurons: Neurons, recurrent: jax.Array, forward: jax.Array | float) -> Neurons:
+    """Eqs. 1 to 5. `recurrent[i, j]` leads from neuron i to j, and `forward` is the weighted input."""
+    chex.assert_shape(recurrent, (None, len(neurons.output)))
+    sources = neurons.output[: len(recurrent)]  # Padding has columns but no rows.
+    rate, fatigue_rate, refractoriness, _ = dynamics
+    drive = (1 - rate) * neurons.drive + rate * (sources @ recurrent + forward)
+    fatigue = (1 - fatigue_rate) * neurons.fatigue - fatigue_rate * refractoriness * neurons.output
+    return fire(dynamics, drive, fatigue)
+
+
+def causality_trace(trace: jax.Array, change: jax.Array, source: jax.Array) -> jax.Array:
+    """Eq. 11: a connection takes in its `source` as far as its target's output has changed."""
+    chex.assert_is_broadcastable(change.shape, trace.shape)
+    return (1 - jnp.abs(change)) * trace + change * source

@@ -1,0 +1,25 @@
+"""The demonstrations of a run, kept inside it, so that it does not depend on its expert's files."""
+
+from pathlib import Path
+
+from jaxchaos import grid as grids
+from jaxchaos.envs.demonstrations import Recording
+from jaxchaos.errors import StorageError
+from jaxchaos.runs import files
+
+
+def path(root: Path, point: grids.Point) -> Path:
+    """Grid points share demonstrations unless their environments differ."""
+    world = {key: value for key, value in point.items() if key.startswith("env.")}
+    return root / "demonstrations" / f"{files.digest(world)}.npz"
+
+
+def save(root: Path, point: grids.Point, recording: Recording) -> None:
+    files.write_arrays(path(root, point), vars(recording))
+
+
+def load(root: Path, point: grids.Point) -> Recording:
+    try:
+        return Recording(**files.read_arrays(path(root, point)))
+    except (FileNotFoundError, TypeError) as error:
+        raise StorageError(f"{path(root, point)} is missing or incomplete. Running the sweep again records it") from error

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
@@ -34,17 +36,24 @@ def whole(function: Callable) -> Callable:
     def traced(*arguments: Any) -> Any:
         program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
 
-        def run(*leaves: Any) -> Any:
-            # Calls within must not inherit the attributes, or nothing would fuse across them.
-            with set_xla_metadata(xla_cpu_small_call=None, inlineable=None):
-                return core.jaxpr_as_fun(program)(*leaves)
-
-        attributes = {"xla_cpu_small_call": "true", "inlineable": "false"} if suits(program.jaxpr) else {}
-        with set_xla_metadata(**attributes):
-            results = jax.jit(run)(*jax.tree.leaves(arguments))
+        run, leaves = core.jaxpr_as_fun(program), jax.tree.leaves(arguments)
+        results = _in_one_call(run, leaves) if suits(program.jaxpr) else run(*leaves)
         return jax.tree.structure(shapes).unflatten(results)
 
     return traced
+
+
+def _in_one_call(run: Callable, leaves: list) -> list:
+    # XLA aborts the process if optimisation leaves a parameter of such a call unused. So the call also
+    # returns an element of each, and empty arrays stay outside.
+    def call(*filled: jax.Array) -> tuple[list, list]:
+        given = iter(filled)
+        results = run(*(next(given) if leaf.size else jnp.zeros_like(leaf) for leaf in leaves))
+        return results, [lax.optimization_barrier(leaf).ravel()[:1] for leaf in filled]
+
+    results, witnesses = jax.jit(call)(*(leaf for leaf in leaves if leaf.size))
+    witnesses[0] = set_xla_metadata(witnesses[0], xla_cpu_small_call="true", inlineable="false")
+    return lax.optimization_barrier((results, witnesses))[0]
 
 
 def suits(program: core.Jaxpr) -> bool:

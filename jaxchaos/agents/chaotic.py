@@ -147,7 +147,8 @@ class ChaoticActorCritic(Agent):
         return self._criticise(state.critic, x)[0][0]
 
     def _criticise(self, critic: Layers, *inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        hidden = squash(self.critic_gain * jnp.stack([x @ critic.hidden for x in inputs]))
+        # Written as a sum, as a product of two matrices this small would not be vectorised.
+        hidden = squash(self.critic_gain * (jnp.stack(inputs)[:, :, None] * critic.hidden).sum(1))
         return squash(self.critic_output_gain * (hidden @ critic.output)), hidden
 
     def network(self, state: ChaoticState, terms: jax.Array, forward: jax.Array | float = 0.0) -> jax.Array:

@@ -6,6 +6,7 @@ skips XLA's own checks, so it is set only on programs made wholly of operations 
 """
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,11 @@ SUPPORTED = frozenset(
     shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile transpose
     unstack while xor""".split()  # noqa: SIM905
 )
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def whole(function: Callable) -> Callable:

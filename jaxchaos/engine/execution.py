@@ -1,7 +1,6 @@
 """Runs jobs on a thread for each core or device, while the calling thread saves what they produce."""
 
 import contextlib
-import os
 import queue
 import signal
 import threading
@@ -14,6 +13,7 @@ import jax
 from jaxchaos.engine import alone, lockstep
 from jaxchaos.engine.jobs import Crew, Job, Options, Record
 from jaxchaos.engine.programs import cpu
+from jaxchaos.whole import cores
 
 T = TypeVar("T")
 
@@ -22,8 +22,7 @@ def layout(options: Options) -> tuple[str, list]:
     """The layout to use, and a device for each worker."""
     if options.layout == "lockstep" or (options.layout == "auto" and jax.default_backend() != "cpu"):
         return "lockstep", jax.local_devices()[: options.workers or None]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return "alone", [cpu()] * (options.workers or cores)
+    return "alone", [cpu()] * (options.workers or cores())
 
 
 def execute(jobs: Iterable[Job], crew: Crew, receive: Callable[[Record | None], None]) -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxchaos.models.cla.selection import count
-from jaxchaos.models.cla.synapses import SLOTS, Segments, take
+from jaxchaos.models.cla.synapses import SLOTS, Segments, among
 
 MAX_PERMANENCE = 200
 MAX_AGE = 1000
@@ -52,24 +52,27 @@ def reinforced(
 ) -> Segments:
     """The segments chosen in active columns: each predicted (`hit`), matched, or is to be made `new`."""
     existing = (rows.permanence > 0) & ~new[:, None]
-    heard = existing & take(context, rows.cell)
+    heard = existing & among(context, rows.cell)
     change = jnp.where(heard, rule.increment, -rule.decrement)
     rows = _scored(rows, hit, 1)._replace(permanence=jnp.where(existing, jnp.clip(rows.permanence + change, 0, MAX_PERMANENCE), 0))
     rows = rows._replace(accuracy=jnp.where(new, 1, rows.accuracy), age=jnp.where(new, 1, rows.age))
     lacking = rule.synapses - count(heard, 1)
     wanted = jnp.where(hit, asa_growth(rule, count(rows.permanence > 0, 1), lacking, rows.accuracy), lacking)
-    return _weighed(rule, _grown(rule, rows, wanted, winners, salt))
+    return _weighed(rule, lax.cond((wanted > 0).any(), lambda: _grown(rule, rows, wanted, winners, salt), lambda: rows))
 
 
 def punished(rule: Rule, rows: Segments, context: jax.Array) -> Segments:
     """Segments that predicted a column which did not become active."""
-    permanence = jnp.maximum(rows.permanence - rule.punishment * take(context, rows.cell), 0)
+    permanence = jnp.maximum(rows.permanence - rule.punishment * among(context, rows.cell), 0)
     rows = _scored(rows, jnp.bool(True), 0)
-    # Weakest first, and of equals the lowest cell.
-    order = jnp.where(permanence > 0, permanence << 23 | rows.cell, 2**31 - 1)
-    weaker = count(order[:, :, None] < order[:, None, :], 1)
-    doomed = weaker < asa_deletions(rule, rows.accuracy)[:, None]
-    return _weighed(rule, rows._replace(permanence=jnp.where(doomed, 0, permanence)))
+    deletions = asa_deletions(rule, rows.accuracy)
+
+    def delete(number: jax.Array, permanence: jax.Array) -> jax.Array:
+        # The weakest, and of equals the lowest cell.
+        order = jnp.where(permanence > 0, permanence << 23 | rows.cell, 2**31 - 1)
+        return jnp.where((order == order.min(1, keepdims=True)) & (number < deletions)[:, None], 0, permanence)
+
+    return _weighed(rule, rows._replace(permanence=lax.fori_loop(jnp.int32(0), deletions.max(), delete, permanence)))
 
 
 def asa_growth(rule: Rule, synapses: jax.Array, lacking: jax.Array, accuracy: jax.Array) -> jax.Array:

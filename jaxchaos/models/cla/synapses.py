@@ -97,8 +97,17 @@ def take(table: jax.Array, rows: jax.Array) -> jax.Array:
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def among(context: jax.Array, cell: jax.Array) -> jax.Array:
+    """`context[cell]`. For few cells, a test of bits is several times faster than the look-up."""
+    if len(context) > BITS:
+        return take(context, cell)
+    words = _packed(jnp.pad(context, (0, -len(context) % 32)))
+    word = sum(jnp.where(cell >> 5 == number, each, 0) for number, each in enumerate(words))
+    return word >> (cell & 31).astype(jnp.uint32) & 1 > 0
+
+
 def _tally(cell: jax.Array, permanence: jax.Array, context: jax.Array, threshold: Any) -> jax.Array:
-    return count(take(context, cell.astype(jnp.int32)) & (permanence.astype(jnp.int32) >= threshold), -1)
+    return count(among(context, cell.astype(jnp.int32)) & (permanence.astype(jnp.int32) >= threshold), -1)
 
 
 def _bit(cell: Any) -> Any:

@@ -66,10 +66,10 @@ def _is_bound(name: str, summary: pd.DataFrame) -> bool:
 
 
 def _cell(value: float, low: float, high: float) -> str:
-    return _number(value) if np.isnan(low) or low == high else f"{_number(value)} [{_number(low)}, {_number(high)}]"
+    return number(value) if np.isnan(low) or low == high else f"{number(value)} [{number(low)}, {number(high)}]"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     if not np.isfinite(value):
         return "-" if np.isnan(value) else "never"
     for size, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from jaxchaos import grid as grids
-from jaxchaos import registry
+from jaxchaos import registry, settings
 from jaxchaos.config import MAX_BINS, Config
 from jaxchaos.engine import alone, rollout
 from jaxchaos.engine.loop import Plan
@@ -98,7 +98,7 @@ class Lane:
             raise ConfigError(f"a rollout keeps every step, so episodes times max_steps must be at most {MAX_ROLLOUT_STEPS:,}")
         phase = phase.replace(task=phase.task.replace(params=params.replace(max_steps_in_episode=np.int32(limit))))
         played = list(itertools.islice(rollout.episodes(phase, self.state, starts), count))
-        return _dataset(played).assign_attrs(env=self._run.config["env"]["name"])
+        return _dataset(played).assign_attrs(settings.values(self.task.params), env=self._run.config["env"]["name"])
 
     def retrain(self, episodes: int) -> Lane:
         """This lane trained afresh for `episodes` episodes, with each one recorded in `history`.

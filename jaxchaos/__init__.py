@@ -26,7 +26,7 @@ _HOMES = {
 }
 _MODULES = {"lyapunov": "lyapunov", "testing": "testing", "cla": "cla", "plots": "analysis.plots"}
 
-__all__ = [*(name for names in _HOMES.values() for name in names), *_MODULES]  # noqa: PLE0604
+__all__ = [*(name for names in _HOMES.values() for name in names), *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,9 @@ class Settings(CommonSettings):
 
     @property
     def parts(self) -> tuple[Predictor, Rule]:
-        predictor = Predictor(1, self.coder(self.columns, self.active), self.cells, self.segments, self.punished)
+        predictor = Predictor(
+            1, self.coder(self.columns, self.active), self.cells, self.segments, self.punished
+        )
         return predictor, self.rule(self.synapses, self.activation, self.matching, 1.0)
 
 
@@ -50,7 +52,9 @@ class Forecast(NamedTuple):
     evictions: np.ndarray
 
 
-def predict(series: Any, *, low: float | None = None, high: float | None = None, seed: int = 0, **fields: Any) -> Forecast:
+def predict(
+    series: Any, *, low: float | None = None, high: float | None = None, seed: int = 0, **fields: Any
+) -> Forecast:
     """Predicts each next value while learning from those before. A missing value, NaN, is filled by prediction.
 
     Args:
@@ -64,10 +68,14 @@ def predict(series: Any, *, low: float | None = None, high: float | None = None,
     predictor.check(rule, predictor.active, "")
     values = np.asarray(series, float)
     if values.ndim not in (1, 2) or not values.size or np.isinf(values).any():
-        raise ConfigError(f"series must be [time] or [series, time], not empty, and finite or NaN; its shape is {values.shape}")
+        raise ConfigError(
+            f"series must be [time] or [series, time], not empty, and finite or NaN; its shape is {values.shape}"
+        )
     batch = np.atleast_2d(values)
     lows, highs = (
-        np.nan_to_num(extreme.reduce(batch, axis=1, keepdims=True)) if given is None else settings.coerce(name, given, float)
+        np.nan_to_num(extreme.reduce(batch, axis=1, keepdims=True))
+        if given is None
+        else settings.coerce(name, given, float)
         for name, given, extreme in (("low", low, np.fmin), ("high", high, np.fmax))
     )
     if np.any(lows > highs) or (low is not None and low == high):
@@ -97,7 +105,10 @@ def _run(how: Settings, key: jax.Array, units: jax.Array) -> tuple[jax.Array, ja
         expected, _ = predictor.decode(rule, known, overlaps, how.aad, how.rank)
         buckets = jnp.where(present, predictor.coder.bucket(unit), expected)
         known, activity, predicted = predictor.step(rule, known, context, overlaps, buckets, present, salt)
-        return (known, activity), (predictor.coder.unit(expected[0]), jnp.where(present[0], (~predicted).mean(), jnp.nan))
+        return (known, activity), (
+            predictor.coder.unit(expected[0]),
+            jnp.where(present[0], (~predicted).mean(), jnp.nan),
+        )
 
     start = predictor.ignorant(predictor.columns * predictor.cells), predictor.silent()
     (known, _), outputs = jax.lax.scan(step, start, (units, jax.random.bits(key, units.shape, jnp.uint32)))

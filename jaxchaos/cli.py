@@ -39,7 +39,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="jaxchaos", description="Very large seed sweeps of brain-inspired controllers in JAX.")
+    parser = _Parser(
+        prog="jaxchaos", description="Very large seed sweeps of brain-inspired controllers in JAX."
+    )
     parser.add_argument("--version", action="store_true", help="print the version")
     parser.set_defaults(command=lambda _: print(jc.__version__))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
@@ -52,20 +54,30 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", _run)
     run.add_argument("source", metavar="PRESET_OR_FILE", help="a name from `jaxchaos list`, or a TOML file")
     run.add_argument("--out", metavar="DIR", help="the run's directory (default: runs/NAME)")
-    run.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="change a setting; repeatable")
-    run.add_argument("--dry-run", action="store_true", help="check the sweep and print its lanes, memory and disk")
+    run.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a setting; repeatable"
+    )
+    run.add_argument(
+        "--dry-run", action="store_true", help="check the sweep and print its lanes, memory and disk"
+    )
     run.add_argument("--layout", default="auto", help="alone (a lane a core), lockstep (vmap) or auto")
-    run.add_argument("--workers", type=int, default=0, metavar="N", help="cores or devices to use (default: all)")
+    run.add_argument(
+        "--workers", type=int, default=0, metavar="N", help="cores or devices to use (default: all)"
+    )
     run.add_argument("--block", type=int, default=0, metavar="N", help="most lanes in lockstep on a device")
     run.add_argument("--save-every", type=float, default=30.0, metavar="SECONDS", help="default: 30")
-    run.add_argument("--distributed", action="store_true", help="share the lanes among a cluster job's processes")
+    run.add_argument(
+        "--distributed", action="store_true", help="share the lanes among a cluster job's processes"
+    )
     command("list", _list)
     command("show", _show).add_argument("directory", metavar="DIR")
     command("plot", _plot).add_argument("directory", metavar="DIR")
     bench = command("bench", _bench)
     bench.add_argument("agents", nargs="*", metavar="AGENT", help="default: one of each kind")
     bench.add_argument("--lanes", type=int, nargs="+", metavar="N", help="default: by device and agent")
-    bench.add_argument("--layout", default="auto", help="lockstep also checks agreement with the CPU's layout")
+    bench.add_argument(
+        "--layout", default="auto", help="lockstep also checks agreement with the CPU's layout"
+    )
     bench.add_argument("--seconds", type=float, default=2.0, help="the least time to measure each figure for")
     return parser
 
@@ -74,7 +86,9 @@ def _run(parsed: argparse.Namespace) -> None:
     """run or resume a sweep, print its summary and draw its figures"""
     tables = presets.resolve(parsed.source)
     out = parsed.out or Path("runs") / presets.run_name(parsed.source)
-    options = {key: getattr(parsed, key) for key in ("layout", "workers", "block", "save_every", "distributed")}
+    options = {
+        key: getattr(parsed, key) for key in ("layout", "workers", "block", "save_every", "distributed")
+    }
     jax = _jax()
     if parsed.distributed:
         try:

@@ -66,7 +66,9 @@ class Config:
                 key: coerce(f"evaluation.{key}", value, int, low=int(key == "max_steps"))
                 for key, value in evaluation.items()
             },
-            demonstrations=Demonstrations.read(given.get("demonstrations", {}), env) if agent.imitates else None,
+            demonstrations=Demonstrations.read(given.get("demonstrations", {}), env)
+            if agent.imitates
+            else None,
             grid=_grid(given.get("grid", {}), holders),
             seeds=coerce("seeds", given.get("seeds", 1), int, low=1, high=10**18),
             first_seed=coerce("first_seed", given.get("first_seed", 0), int, low=0, high=MAX_SEED // 2),
@@ -78,10 +80,16 @@ class Config:
 
     def tables(self) -> dict[str, Any]:
         """The inverse of `read`, with every default written out."""
-        found = {key: getattr(self, key) for key in ("seeds", "first_seed", "episodes", "steps", "bins", "figures")}
+        found = {
+            key: getattr(self, key) for key in ("seeds", "first_seed", "episodes", "steps", "bins", "figures")
+        }
         names = {"agent": {"name": registry.name_of(self.agent)}, "env": {"name": registry.name_of(self.env)}}
         for name, holder in self._holders.items():
-            fixed = {key: value for key, value in settings.values(holder).items() if f"{name}.{key}" not in self.grid}
+            fixed = {
+                key: value
+                for key, value in settings.values(holder).items()
+                if f"{name}.{key}" not in self.grid
+            }
             found[name] = names.get(name, {}) | fixed
         found["evaluation"] = self.evaluation
         found["demonstrations"] = self.demonstrations and self.demonstrations.table()
@@ -109,7 +117,8 @@ class Config:
             holders["sensors"] = self._per_value(holders["sensors"])
         # Decided for the whole sweep, so that a grid over a fault compiles once.
         dropping, noisy = (
-            bool(np.any(getattr(self.sensors, fault))) or any(key.startswith(f"sensors.{fault}") for key in self.grid)
+            bool(np.any(getattr(self.sensors, fault)))
+            or any(key.startswith(f"sensors.{fault}") for key in self.grid)
             for fault in ("missing", "noise")
         )
         task = Task(self.env, holders["env"], holders["sensors"], dropping, noisy)
@@ -122,7 +131,9 @@ class Config:
         agent, task = self.at(point)
         limit = self.evaluation.get("max_steps", task.params.max_steps_in_episode)
         if limit * self.evaluation["episodes"] > MAX_INTEGER:
-            raise ConfigError(f"evaluation.episodes times evaluation.max_steps must be at most {MAX_INTEGER:,}")
+            raise ConfigError(
+                f"evaluation.episodes times evaluation.max_steps must be at most {MAX_INTEGER:,}"
+            )
         episodes, steps = (MAX_INTEGER if each is None else each for each in (self.episodes, self.steps))
         by_episode = self.episodes is not None
         edges = grids.bin_edges(episodes if by_episode else steps, self.bins)
@@ -179,7 +190,9 @@ def _env(given: Any) -> tuple[Any, Any]:
     env, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)  # As from gymnax.make.
     env = registry.env(env) if isinstance(env, str) else env
     if not isinstance(env, Environment):
-        raise ConfigError(f"env must be a name or a gymnax environment, such as jc.GoalReaching(), not {env!r}")
+        raise ConfigError(
+            f"env must be a name or a gymnax environment, such as jc.GoalReaching(), not {env!r}"
+        )
     params = settings.updated(env.default_params if params is None else params, fields, "env")
     for kind, space in ("actions", env.action_space(params)), ("observations", env.observation_space(params)):
         if not isinstance(space, spaces.Box):

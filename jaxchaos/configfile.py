@@ -53,7 +53,9 @@ def parts(tables: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) or name == "figures":
             raise ConfigError(f"the sweep {name!r} needs a name of a-z, 0-9, - and _, other than 'figures'")
         found[name] = shared | {
-            key: shared[key] | value if all(isinstance(each.get(key), dict) for each in (shared, own)) else value
+            key: shared[key] | value
+            if all(isinstance(each.get(key), dict) for each in (shared, own))
+            else value
             for key, value in table(f"sweeps.{name}", own, SWEEP_KEYS).items()
         }
     return found

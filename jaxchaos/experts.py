@@ -32,12 +32,16 @@ def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Rec
     if wanted.arrays is not None:
         return _filtered(wanted.arrays, wanted.shorter_than)
     if wanted.expert.startswith(ARRAYS):
-        raise ConfigError("demonstrations.expert stands for arrays that this directory does not hold: give them again")
+        raise ConfigError(
+            "demonstrations.expert stands for arrays that this directory does not hold: give them again"
+        )
     lane = None if wanted.expert == "scripted" else _lane(config, wanted, siblings)
     agent: Any = registry.agent("hold") if lane is None else lane.agent
     world = {key: value for key, value in point.items() if key.startswith("env.")}
     try:
-        plan = dataclasses.replace(config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1}).plan(world)
+        plan = dataclasses.replace(
+            config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1}
+        ).plan(world)
     except ConfigError as error:
         raise ConfigError(f"demonstrations.expert: {error}; give the path of a trained run") from error
     phase = plan.seeded(SEED).evaluation
@@ -64,7 +68,9 @@ def _lane(config: Config, wanted: Demonstrations, siblings: dict[str, Path]) -> 
     try:
         run = load(siblings.get(wanted.expert, wanted.expert))
     except ConfigError as error:
-        raise ConfigError(f'demonstrations.expert must be "scripted" or the path of a run, but {error}') from error
+        raise ConfigError(
+            f'demonstrations.expert must be "scripted" or the path of a run, but {error}'
+        ) from error
     if not isinstance(run, Run) or not run.finished:
         raise ConfigError(f"demonstrations.expert must be one finished sweep, and {wanted.expert} is not")
     theirs, ours = run.config["env"]["name"], registry.name_of(config.env)
@@ -78,6 +84,10 @@ def _filtered(recording: Recording, shorter_than: int) -> Recording:
     lengths = np.diff(recording.bounds)
     kept = lengths < (shorter_than or np.inf)
     if not kept.any():
-        raise ConfigError(f"no demonstration is shorter than demonstrations.shorter_than, {shorter_than} steps")
-    rows = {name: array[np.repeat(kept, lengths)] for name, array in vars(recording).items() if name != "bounds"}
+        raise ConfigError(
+            f"no demonstration is shorter than demonstrations.shorter_than, {shorter_than} steps"
+        )
+    rows = {
+        name: array[np.repeat(kept, lengths)] for name, array in vars(recording).items() if name != "bounds"
+    }
     return Recording(**rows, bounds=np.cumsum([0, *lengths[kept]], dtype=np.int32))

@@ -90,7 +90,11 @@ def find(grid: Grid, point: Mapping[str, Any] | None) -> int:
 def _same(option: Any, value: Any) -> bool:
     if isinstance(option, str) or isinstance(value, str):
         return str(option).casefold() == str(value).casefold()
-    return np.array_equal(np.float32(option), np.float32(value)) if isinstance(option, float) else option == value
+    return (
+        np.array_equal(np.float32(option), np.float32(value))
+        if isinstance(option, float)
+        else option == value
+    )
 
 
 def bin_edges(budget: int, bins: int) -> np.ndarray:

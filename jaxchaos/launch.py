@@ -67,7 +67,9 @@ class Launch:
         self.layout, self.devices = execution.layout(options)
         if options.distributed and not jax.distributed.is_initialized():
             raise ConfigError("distributed needs jax.distributed.initialize() to be called first")
-        self.process, self.processes = (jax.process_index(), jax.process_count()) if options.distributed else (0, 1)
+        self.process, self.processes = (
+            (jax.process_index(), jax.process_count()) if options.distributed else (0, 1)
+        )
         # Without demonstrations, which may not exist yet and barely change a lane's size.
         self.plans = [config.plan(point) for point in self.points]
         if any(self.tables[kind]["name"].startswith(registry.CUSTOM) for kind in ("agent", "env")):
@@ -80,7 +82,11 @@ class Launch:
         config, largest = self.config, int(self.lane_bytes.max())
         results = config.lanes * (ROW_BYTES + BIN_BYTES * self.plans[0].training.bins)
         weights = int(self.lane_bytes.sum()) * config.seeds
-        width = 1 if self.layout == "alone" else self.options.block or lockstep.width_that_fits(largest, self.devices)
+        width = (
+            1
+            if self.layout == "alone"
+            else self.options.block or lockstep.width_that_fits(largest, self.devices)
+        )
         running = min(width * len(self.devices), config.lanes) * largest
         memory = BASE_MEMORY + results + 3 * min(PIECE_BYTES, weights) + 4 * running
         return Estimate(config.lanes, memory, weights + results + running)
@@ -88,7 +94,9 @@ class Launch:
     def check_room(self, also_needed: int = 0) -> int:
         """Refuses a sweep that cannot fit. Returns the disk that it still needs, plus `also_needed`."""
         nearest = next(each for each in (self.root, *self.root.absolute().parents) if each.exists())
-        used = sum(file.stat().st_size for file in self.root.rglob("*") if file.is_file()) if self.stored else 0
+        used = (
+            sum(file.stat().st_size for file in self.root.rglob("*") if file.is_file()) if self.stored else 0
+        )
         needed = max(self.estimate.disk - used, 0) + also_needed
         memory, disk = psutil.virtual_memory().total, shutil.disk_usage(nearest).free
         if self.estimate.memory > memory or needed > disk:
@@ -152,7 +160,9 @@ class Launch:
         def job(lane: int, arrays: dict[str, np.ndarray] | None = None) -> Job:
             point, offset = divmod(lane, config.seeds)
             family, plan = kinds[point]
-            return Job(lane, family, plan, config.first_seed + offset, restored(family, arrays) if arrays else None)
+            return Job(
+                lane, family, plan, config.first_seed + offset, restored(family, arrays) if arrays else None
+            )
 
         wanted = ~index.finished & (np.arange(config.lanes) % self.processes == self.process)
         resumed = []
@@ -185,7 +195,9 @@ class Launch:
             from orbax.checkpoint import multihost
 
             # Through the coordinator, which needs no collectives and notices a process that dies.
-            multihost.get_barrier_sync_fn()(key=f"jaxchaos-{next(BARRIERS)}-{name}", timeout_ms=BARRIER_DAYS * 86_400_000)
+            multihost.get_barrier_sync_fn()(
+                key=f"jaxchaos-{next(BARRIERS)}-{name}", timeout_ms=BARRIER_DAYS * 86_400_000
+            )
 
     def _account(self, crew: Crew, seconds: float) -> dict[str, Any]:
         return {

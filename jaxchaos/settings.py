@@ -33,7 +33,9 @@ def choose(kind: str, name: object, valid: Iterable[str]) -> str:
     return spellings[spelling(name)]
 
 
-def table(name: str, given: Any, valid: Iterable[str] | None = None, prefix: str | None = None) -> dict[str, Any]:
+def table(
+    name: str, given: Any, valid: Iterable[str] | None = None, prefix: str | None = None
+) -> dict[str, Any]:
     """A copy of the mapping `given`, with its keys spelt as in `valid`, if that is given."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"{name} must be a table of keys and values, not {given!r}")
@@ -131,4 +133,6 @@ def replaced(holder: Any, changes: Mapping[str, Any]) -> Any:
             return np.asarray(new, old.dtype)
         return tuple(new) if isinstance(new, list) else new
 
-    return dataclasses.replace(holder, **{key: fit(getattr(holder, key), new) for key, new in changes.items()})
+    return dataclasses.replace(
+        holder, **{key: fit(getattr(holder, key), new) for key, new in changes.items()}
+    )

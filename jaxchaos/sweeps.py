@@ -52,9 +52,13 @@ def sweep(
     return run(tables | {"first_seed": first_seed, "bins": bins}, directory, **options)
 
 
-def exponents(agent: Any = "chaotic", *, grid: Mapping[str, Any] | None = None, seeds: int = 100, **more: Any) -> Run:
+def exponents(
+    agent: Any = "chaotic", *, grid: Mapping[str, Any] | None = None, seeds: int = 100, **more: Any
+) -> Run:
     """A sweep with no training and no evaluation, for the Lyapunov exponents of the networks alone."""
-    return sweep(agent, "goal-reaching", grid=grid, seeds=seeds, episodes=0, evaluation={"episodes": 0}, **more)
+    return sweep(
+        agent, "goal-reaching", grid=grid, seeds=seeds, episodes=0, evaluation={"episodes": 0}, **more
+    )
 
 
 def run(
@@ -87,7 +91,11 @@ def run(
 
 
 def estimate(
-    source: str | Path | Mapping[str, Any], directory: str | Path, *, changes: Sequence[str] = (), **options: Any
+    source: str | Path | Mapping[str, Any],
+    directory: str | Path,
+    *,
+    changes: Sequence[str] = (),
+    **options: Any,
 ) -> dict[str, Estimate]:
     """Checks a sweep as `run` would, and gives its needs: by name for a study, and otherwise under ""."""
     launches, _ = _prepared(source, Path(directory).expanduser(), changes, options)
@@ -98,9 +106,13 @@ class _Keeper:
     pass
 
 
-def _prepared(source: Any, root: Path, changes: Sequence[str], options: dict) -> tuple[dict[str, Launch], Any]:
+def _prepared(
+    source: Any, root: Path, changes: Sequence[str], options: dict
+) -> tuple[dict[str, Launch], Any]:
     """The checked launches, and the tables of the study that they make up, if they do."""
-    tables = configfile.overridden(source if isinstance(source, Mapping) else presets.resolve(source), list(changes))
+    tables = configfile.overridden(
+        source if isinstance(source, Mapping) else presets.resolve(source), list(changes)
+    )
     how = settings.updated(Options(), options, "")
     figures.check(tables.get("figures"))
     parts, launches, disk = configfile.parts(tables), {}, 0
@@ -129,7 +141,11 @@ def _carry_out(source: Any, root: Path, changes: Sequence[str], options: dict, k
             with launch.completed({name: root / name for name in launches if name}):
                 config = launch.config
                 own = {"agent": config.agent, "env": (config.env, config.params)}
-                custom = {kind: each for kind, each in own.items() if launch.tables[kind]["name"].startswith(registry.CUSTOM)}
+                custom = {
+                    kind: each
+                    for kind, each in own.items()
+                    if launch.tables[kind]["name"].startswith(registry.CUSTOM)
+                }
                 result = load(launch.root, **custom)
                 if kept and leads:
                     result.export()

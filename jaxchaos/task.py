@@ -86,7 +86,9 @@ class Task(struct.PyTreeNode):
         if ((burst > 0) & (burst < 1)).any():
             raise ConfigError("sensors.burst is a time scale in steps, so it must be 0, or at least 1")
         if self.noisy and np.any((np.asarray(self.sensors.noise) > 0) & ~self.observations.finite):
-            raise ConfigError("sensors.noise is a share of a value's range, so it must be 0 for unbounded ones")
+            raise ConfigError(
+                "sensors.noise is a share of a value's range, so it must be 0 for unbounded ones"
+            )
 
     def reset(self, key: jax.Array, episode: jax.Array, start: Any = None) -> tuple[Any, Observation]:
         """Begins episode number `episode`, from the environment state `start` if one is given."""

@@ -41,11 +41,19 @@ def _trace(plan: Plan) -> None:
     action = jnp.zeros(task.actions.size, jnp.float32)
     with _explaining("the environment's reset_env"):
         value, world = task.env.reset_env(key, task.params)
-    _expect(jnp.size(value) == task.observations.size, f"reset_env gives {jnp.size(value)} values, and observation_space has {task.observations.size}")
+    _expect(
+        jnp.size(value) == task.observations.size,
+        f"reset_env gives {jnp.size(value)} values, and observation_space has {task.observations.size}",
+    )
     with _explaining("the environment's step_env"):
-        result = task.env.step_env(key, world, action.reshape(task.env.action_space(task.params).shape), task.params)
+        result = task.env.step_env(
+            key, world, action.reshape(task.env.action_space(task.params).shape), task.params
+        )
     _expect(len(result) == 5, "step_env must return (observation, state, reward, terminated, info)")
-    _expect(jnp.size(result[0]) == jnp.size(value), "step_env and reset_env must give as many values as each other")
+    _expect(
+        jnp.size(result[0]) == jnp.size(value),
+        "step_env and reset_env must give as many values as each other",
+    )
     _expect_same("step_env", *(jax.tree.map(jnp.size, each) for each in (world, result[1])))
     with _explaining("a step of the environment"):
         world, seen = task.reset(key, jnp.int32(0))
@@ -57,7 +65,10 @@ def _trace(plan: Plan) -> None:
             result = agent.act(state, seen, key, training)
         _expect(isinstance(result, tuple) and len(result) == 2, "act must return (state, action)")
         _expect_same("act", _kinds(state), _kinds(result[0]))
-        _expect(jnp.shape(result[1]) == action.shape, f"act gives an action of shape {jnp.shape(result[1])}, and the environment takes {action.shape}")
+        _expect(
+            jnp.shape(result[1]) == action.shape,
+            f"act gives an action of shape {jnp.shape(result[1])}, and the environment takes {action.shape}",
+        )
     flag = jnp.bool(True)
     transition = Transition(seen, action, after.reward, after.observation, flag, flag, jnp.int32(0), flag)
     with _explaining("the agent's learn"):
@@ -66,8 +77,13 @@ def _trace(plan: Plan) -> None:
     with _explaining("the agent's measure"):
         measures = dict(agent.measure(state, key))
     for name, measure in measures.items():
-        _expect(jnp.shape(measure) == (), f"measure must give scalars, and {name} has shape {jnp.shape(measure)}")
-        _expect(str(name).isidentifier() and name not in RESERVED, f"the measure {name!r} needs a plain name that no column has")
+        _expect(
+            jnp.shape(measure) == (), f"measure must give scalars, and {name} has shape {jnp.shape(measure)}"
+        )
+        _expect(
+            str(name).isidentifier() and name not in RESERVED,
+            f"the measure {name!r} needs a plain name that no column has",
+        )
 
 
 def _check_run(plan: Plan) -> None:
@@ -86,11 +102,21 @@ def _check_run(plan: Plan) -> None:
     state, actions, transitions = first
     _expect(np.isfinite(transitions.observation.value[0]).all(), "the first observation is not finite")
     _expect(np.isfinite(actions).all(), f"the agent gives an action that is not finite within {STEPS} steps")
-    for name, values in ("an observation", transitions.next_observation.value), ("a reward", transitions.reward):
-        _expect(np.isfinite(values).all(), f"the environment gives {name} that is not finite within {STEPS} steps")
-    _expect(all(np.isfinite(leaf).all() for leaf in state), "the agent's state is not finite, so its lanes would count as diverged")
+    for name, values in (
+        ("an observation", transitions.next_observation.value),
+        ("a reward", transitions.reward),
+    ):
+        _expect(
+            np.isfinite(values).all(), f"the environment gives {name} that is not finite within {STEPS} steps"
+        )
+    _expect(
+        all(np.isfinite(leaf).all() for leaf in state),
+        "the agent's state is not finite, so its lanes would count as diverged",
+    )
     same = jax.tree.all(jax.tree.map(np.array_equal, first, second))
-    _expect(same, "two runs from one seed differ: draw random numbers only from the key, and keep no Python state")
+    _expect(
+        same, "two runs from one seed differ: draw random numbers only from the key, and keep no Python state"
+    )
 
 
 @contextlib.contextmanager
@@ -113,9 +139,15 @@ def _kinds(tree: Any) -> Any:
 
 def _expect_same(part: str, before: Any, after: Any) -> None:
     structures = jax.tree.structure(before), jax.tree.structure(after)
-    _expect(structures[0] == structures[1], f"{part} changes the state's structure from {structures[0]} to {structures[1]}")
+    _expect(
+        structures[0] == structures[1],
+        f"{part} changes the state's structure from {structures[0]} to {structures[1]}",
+    )
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
-        _expect(old == new, f"{part} changes state{jax.tree_util.keystr(path)} from {old} to {new}; its shape and type must stay")
+        _expect(
+            old == new,
+            f"{part} changes state{jax.tree_util.keystr(path)} from {old} to {new}; its shape and type must stay",
+        )
 
 
 def _expect(holds: Any, problem: str) -> None:

@@ -71,32 +71,49 @@ class ACLA(Agent, CommonSettings):
         """Both share one numbering of cells, the state predictor's first."""
         coder = self.coder(self.state_columns, self.state_active)
         first = Predictor(observed, coder, self.state_cells, self.state_segments, self.punished)
-        coder, after = self.coder(self.action_columns, self.action_active), (first.columns * first.cells, first.active)
-        return first, Predictor(actions, coder, self.action_cells, self.action_segments, self.punished, *after)
+        coder, after = (
+            self.coder(self.action_columns, self.action_active),
+            (first.columns * first.cells, first.active),
+        )
+        return first, Predictor(
+            actions, coder, self.action_cells, self.action_segments, self.punished, *after
+        )
 
     @property
     def rules(self) -> tuple[Rule, Rule]:
         return (
-            self.rule(self.state_synapses, self.state_activation, self.state_matching, self.state_inner_share),
-            self.rule(self.action_synapses, self.action_activation, self.action_matching, self.action_inner_share),
+            self.rule(
+                self.state_synapses, self.state_activation, self.state_matching, self.state_inner_share
+            ),
+            self.rule(
+                self.action_synapses, self.action_activation, self.action_matching, self.action_inner_share
+            ),
         )
 
     def check(self, task: Task) -> None:
         super().check(task)
         if not task.observations.finite.all():
-            raise ConfigError("acla encodes each value within its bounds, and this environment has an unbounded one")
+            raise ConfigError(
+                "acla encodes each value within its bounds, and this environment has an unbounded one"
+            )
         predictors = self.predictors(task.observations.size, task.actions.size)
-        for name, predictor, other, rule in zip(("state", "action"), predictors, predictors[::-1], self.rules, strict=True):
+        for name, predictor, other, rule in zip(
+            ("state", "action"), predictors, predictors[::-1], self.rules, strict=True
+        ):
             winners = predictor.active * (rule.inner_share > 0) + other.active * (rule.inner_share < 1)
             predictor.check(rule, winners, f"agent.{name}_")
 
     def init(self, key: jax.Array, task: Task) -> ACLAState:
         predictors = self.predictors(task.observations.size, task.actions.size)
         cells = sum(each.columns * each.cells for each in predictors)
-        state, action = (Part(each.ignorant(cells), each.silent(), jnp.zeros(each.columns, bool)) for each in predictors)
+        state, action = (
+            Part(each.ignorant(cells), each.silent(), jnp.zeros(each.columns, bool)) for each in predictors
+        )
         return ACLAState(state, action, jnp.int32(0), jnp.int32(0), task.observations, task.actions)
 
-    def act(self, state: ACLAState, observation: Observation, key: jax.Array, training: bool) -> tuple[ACLAState, Any]:
+    def act(
+        self, state: ACLAState, observation: Observation, key: jax.Array, training: bool
+    ) -> tuple[ACLAState, Any]:
         after, action = self._step(state, observation)
         # In training the step is taken again in `learn`, which knows the action that was executed.
         return state if training else after, action
@@ -108,7 +125,9 @@ class ACLA(Agent, CommonSettings):
         self, state: ACLAState, observation: Observation, lesson: Transition | None = None, salt: Any = 0
     ) -> tuple[ACLAState, jax.Array]:
         (senses, motor), (sense_rule, motor_rule) = self._predictors(state), self.rules
-        last_state, last_action = (part.activity.cleared(observation.first) for part in (state.state, state.action))
+        last_state, last_action = (
+            part.activity.cleared(observation.first) for part in (state.state, state.action)
+        )
 
         known, context = state.state.known, joined(last_state, last_action)
         overlaps = senses.overlaps(sense_rule, known, context)
@@ -117,17 +136,28 @@ class ACLA(Agent, CommonSettings):
         # A filled-in value teaches its region nothing.
         learning = lesson and observation.present & lesson.live
         known, activity, _ = senses.step(sense_rule, known, context, overlaps, buckets, learning, salt)
-        sensed = Part(known, activity, state.state.expected if lesson else overlaps.max(0) >= sense_rule.activation)
+        sensed = Part(
+            known, activity, state.state.expected if lesson else overlaps.max(0) >= sense_rule.activation
+        )
 
         known, context = state.action.known, joined(activity, last_action)
         overlaps = motor.overlaps(motor_rule, known, context, not lesson and self.aad)
         if lesson:
-            buckets, learning = motor.coder.bucket(state.actions.to_unit(lesson.action)), jnp.full(motor.values, lesson.live)
+            buckets, learning = (
+                motor.coder.bucket(state.actions.to_unit(lesson.action)),
+                jnp.full(motor.values, lesson.live),
+            )
         else:
             buckets, voted = motor.decode(motor_rule, known, overlaps, self.aad, self.rank)
-            state = state._replace(decisions=state.decisions + motor.values, unvoted=state.unvoted + count(~voted))
-        known, activity, _ = motor.step(motor_rule, known, context, overlaps, buckets, learning, ~salt if lesson else 0)
-        moved = Part(known, activity, state.action.expected if lesson else overlaps.max(0) >= motor_rule.activation)
+            state = state._replace(
+                decisions=state.decisions + motor.values, unvoted=state.unvoted + count(~voted)
+            )
+        known, activity, _ = motor.step(
+            motor_rule, known, context, overlaps, buckets, learning, ~salt if lesson else 0
+        )
+        moved = Part(
+            known, activity, state.action.expected if lesson else overlaps.max(0) >= motor_rule.activation
+        )
         return state._replace(state=sensed, action=moved), state.actions.from_unit(motor.coder.unit(buckets))
 
     def measure(self, state: ACLAState, key: jax.Array) -> dict[str, jax.Array]:
@@ -139,7 +169,9 @@ class ACLA(Agent, CommonSettings):
 
     def inspect(self, state: ACLAState, observation: Observation) -> dict[str, jax.Array]:
         found = {}
-        for name, predictor, part in zip(("state", "action"), self._predictors(state), state[:2], strict=True):
+        for name, predictor, part in zip(
+            ("state", "action"), self._predictors(state), state[:2], strict=True
+        ):
             found[f"{name}_active"] = part.activity.cells.reshape(predictor.columns, -1).any(1)
             found[f"{name}_predicted"] = part.expected
         return found

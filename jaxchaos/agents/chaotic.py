@@ -99,7 +99,9 @@ class ChaoticActorCritic(Agent):
             recurrent=self.recurrent_range * recurrent,
             actor=actor,
             traces=jax.tree.map(jnp.zeros_like, actor),
-            critic=Layers(self.critic_input_range * critic_hidden, self.critic_output_range * critic_output[0]),
+            critic=Layers(
+                self.critic_input_range * critic_hidden, self.critic_output_range * critic_output[0]
+            ),
             neurons=Neurons(silent, silent, silent),
             output=jnp.zeros(actions, jnp.float32),
             bounds=task.actions,
@@ -114,7 +116,9 @@ class ChaoticActorCritic(Agent):
         )
         neurons = refractory.advance(self.dynamics, before, state.recurrent, x @ state.actor.hidden)
         # Padding stays silent.
-        neurons = neurons._replace(output=jnp.where(jnp.arange(len(before.output)) < self.hidden, neurons.output, 0))
+        neurons = neurons._replace(
+            output=jnp.where(jnp.arange(len(before.output)) < self.hidden, neurons.output, 0)
+        )
         output = squash(self.output_gain * (state.actor.output @ neurons.output))
         state = state._replace(neurons=neurons, output=output)
         if training:
@@ -171,7 +175,9 @@ class ChaoticActorCritic(Agent):
 
         return {
             "lyapunov": lyapunov.largest(step, start, self.lyapunov_steps, self.lyapunov_steps // 4),
-            "lyapunov_eq12": lyapunov.eq12(step, start, direction=direction, observe=lambda terms: terms.sum(0)),
+            "lyapunov_eq12": lyapunov.eq12(
+                step, start, direction=direction, observe=lambda terms: terms.sum(0)
+            ),
         }
 
     def inspect(self, state: ChaoticState, observation: Observation) -> dict[str, jax.Array]:
@@ -192,7 +198,9 @@ def _resized(state: ChaoticState, hidden: int, critic_hidden: int) -> ChaoticSta
         padding = [(0, new - old, 0) for old, new in zip(x.shape, shape, strict=True)]
         return jax.lax.pad(x, jnp.float32(0), padding)
 
-    actor, traces, neurons = jax.tree.map(lambda x: resize(x, hidden), (state.actor, state.traces, state.neurons))
+    actor, traces, neurons = jax.tree.map(
+        lambda x: resize(x, hidden), (state.actor, state.traces, state.neurons)
+    )
     critic = jax.tree.map(lambda x: resize(x, critic_hidden), state.critic)
     recurrent = resize(state.recurrent, hidden)
     return state._replace(recurrent=recurrent, actor=actor, traces=traces, critic=critic, neurons=neurons)

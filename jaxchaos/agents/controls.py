@@ -19,14 +19,18 @@ class Idle(Agent):
     def init(self, key: jax.Array, task: Task) -> Bounds:
         return task.actions
 
-    def act(self, state: Bounds, observation: Observation, key: jax.Array, training: bool) -> tuple[Bounds, Any]:
+    def act(
+        self, state: Bounds, observation: Observation, key: jax.Array, training: bool
+    ) -> tuple[Bounds, Any]:
         return state, state.from_unit(jnp.zeros_like(state.low))
 
 
 class Random(Idle):
     """A uniform random action at every step."""
 
-    def act(self, state: Bounds, observation: Observation, key: jax.Array, training: bool) -> tuple[Bounds, Any]:
+    def act(
+        self, state: Bounds, observation: Observation, key: jax.Array, training: bool
+    ) -> tuple[Bounds, Any]:
         return state, state.from_unit(jax.random.uniform(key, state.low.shape, jnp.float32, -1, 1))
 
 
@@ -62,7 +66,9 @@ class Replay(Agent):
         action = jnp.where(state.recorded, state.actions[row], transition.action)
         length = state.length + ~state.recorded
         recorded = state.recorded | transition.terminated | transition.truncated | (length == self.capacity)
-        return Tape(jax.lax.dynamic_update_index_in_dim(state.actions, action, row, 0), length, recorded, state.time)
+        return Tape(
+            jax.lax.dynamic_update_index_in_dim(state.actions, action, row, 0), length, recorded, state.time
+        )
 
 
 class CarControl(Agent):
@@ -83,10 +89,14 @@ class Hold(CarControl):
     """The scripted expert on the last values seen, which at first are the middle of the start range."""
 
     def init(self, key: jax.Array, task: Task) -> Belief:
-        start = task.env.get_obs(task.env.start_within(jnp.full((task.env.axes, 2), 0.5), task.params), task.params)
+        start = task.env.get_obs(
+            task.env.start_within(jnp.full((task.env.axes, 2), 0.5), task.params), task.params
+        )
         return Belief(start, start, task.params)
 
-    def act(self, state: Belief, observation: Observation, key: jax.Array, training: bool) -> tuple[Belief, Any]:
+    def act(
+        self, state: Belief, observation: Observation, key: jax.Array, training: bool
+    ) -> tuple[Belief, Any]:
         guess = jnp.where(observation.first, state.start, state.guess)
         position, velocity = jnp.where(observation.present, observation.value, guess).reshape(-1, 2).T
         action = mountain_car.expert(position, velocity)
@@ -110,7 +120,9 @@ class Zero(CarControl):
     def init(self, key: jax.Array, task: Task) -> tuple:
         return ()
 
-    def act(self, state: tuple, observation: Observation, key: jax.Array, training: bool) -> tuple[tuple, Any]:
+    def act(
+        self, state: tuple, observation: Observation, key: jax.Array, training: bool
+    ) -> tuple[tuple, Any]:
         return state, mountain_car.expert(*observation.value.reshape(-1, 2).T)
 
 
@@ -154,7 +166,9 @@ class OpenLoop(CarControl):
             return jax.lax.fori_loop(0, self.horizon, tick, (start, jnp.int32(self.horizon)))[1]
 
         def best(candidates: jax.Array) -> jax.Array:
-            totals = jax.lax.map(lambda each: jax.vmap(steps, (None, 0))(each, starts).sum(), candidates, batch_size=25)
+            totals = jax.lax.map(
+                lambda each: jax.vmap(steps, (None, 0))(each, starts).sum(), candidates, batch_size=25
+            )
             return candidates[jnp.argmin(totals)]
 
         def cube(side: np.ndarray) -> np.ndarray:
@@ -164,6 +178,8 @@ class OpenLoop(CarControl):
         coarse = best(jnp.asarray(cube(np.arange(0, self.longest_push + 1, 3))))
         return schedule(best(jnp.clip(coarse + cube(np.arange(-4, 5)), 0, self.longest_push)))
 
-    def act(self, state: Schedule, observation: Observation, key: jax.Array, training: bool) -> tuple[Schedule, Any]:
+    def act(
+        self, state: Schedule, observation: Observation, key: jax.Array, training: bool
+    ) -> tuple[Schedule, Any]:
         time = jnp.where(observation.first, 0, state.time)
         return state._replace(time=time + 1), state.action(time)

@@ -101,11 +101,16 @@ class OffPolicy(Agent):
 
     def init(self, key: jax.Array, task: Task) -> OffPolicyState:
         features, actions = task.observations.size * (1 + self.see_mask), task.actions.size
-        inputs = Inputs(jnp.zeros(features, jnp.float32), jnp.zeros((self.history, features + actions), jnp.float32))
+        inputs = Inputs(
+            jnp.zeros(features, jnp.float32), jnp.zeros((self.history, features + actions), jnp.float32)
+        )
         action = jnp.zeros(actions, jnp.float32)
         actor_key, *critic_keys = jax.random.split(key, 1 + self.critics)
         actor = self._actor(actions).init(actor_key, *inputs)
-        critics = [Network(self.hidden, 1).init(each, jnp.append(inputs.now, action), inputs.past) for each in critic_keys]
+        critics = [
+            Network(self.hidden, 1).init(each, jnp.append(inputs.now, action), inputs.past)
+            for each in critic_keys
+        ]
         return OffPolicyState(
             weights=Weights(Learner.of(actor), Learner.of(critics), self._first_temperature()),
             replay=Ring.empty(self.buffer_size, features, actions),
@@ -125,7 +130,9 @@ class OffPolicy(Agent):
         inputs, actor = Inputs(inputs.now, past), state.weights.actor.params
         if training:
             noise = (1 - self.noise_decay) * noise + jax.random.normal(key, noise.shape, jnp.float32)
-            action = jnp.where(state.steps < self.warmup, self.noise * noise, self._exploring(actor, inputs, noise))
+            action = jnp.where(
+                state.steps < self.warmup, self.noise * noise, self._exploring(actor, inputs, noise)
+            )
             action = jnp.clip(action, -1, 1)
         else:
             action, _ = self._policy(actor, inputs, jnp.zeros_like(noise))
@@ -144,9 +151,13 @@ class OffPolicy(Agent):
             transition.observation.first,
         )
         sample_key, noise_key = jax.random.split(key)
-        batch = replay.sample(jax.random.bits(sample_key, (self.batch_size,), jnp.uint32), step, actions, self.history)
+        batch = replay.sample(
+            jax.random.bits(sample_key, (self.batch_size,), jnp.uint32), step, actions, self.history
+        )
         noise = jax.random.normal(noise_key, (2, self.batch_size, actions), jnp.float32)
-        weights = jax.lax.cond(step >= self.warmup, self.update, lambda weights, *_: weights, state.weights, batch, noise, step)
+        weights = jax.lax.cond(
+            step >= self.warmup, self.update, lambda weights, *_: weights, state.weights, batch, noise, step
+        )
         return state._replace(weights=weights, replay=replay, steps=state.steps + 1)
 
     def update(self, weights: Weights, batch: Batch, noise: jax.Array, step: jax.Array) -> Weights:
@@ -154,7 +165,9 @@ class OffPolicy(Agent):
         target = self.target(weights, batch, noise[0])
 
         def critic_loss(critics: list) -> jax.Array:
-            return sum(((self.value(each, batch.inputs, batch.action) - target) ** 2).mean() for each in critics)  # type: ignore[return-value]
+            return sum(
+                ((self.value(each, batch.inputs, batch.action) - target) ** 2).mean() for each in critics
+            )  # type: ignore[return-value]
 
         def delayed(weights: Weights) -> Weights:
             weights = self._improved(weights, batch.inputs, noise[1])
@@ -231,7 +244,9 @@ class TD3(OffPolicy):
 
     def _improved(self, weights: Weights, inputs: Inputs, noise: jax.Array) -> Weights:
         def loss(actor: Any) -> jax.Array:
-            return -self.value(weights.critics.params[0], inputs, self._policy(actor, inputs, noise)[0]).mean()
+            return -self.value(
+                weights.critics.params[0], inputs, self._policy(actor, inputs, noise)[0]
+            ).mean()
 
         actor = weights.actor.descended(jax.grad(loss)(weights.actor.params), self.actor_rate)
         return weights._replace(actor=actor.followed(self.polyak))
@@ -270,7 +285,9 @@ class SAC(OffPolicy):
         log_deviation = jnp.clip(log_deviation, -20, 2)
         raw = mean + jnp.exp(log_deviation) * noise
         log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))  # Of tanh, without its rounding to 0.
-        return jnp.tanh(raw), (-(noise**2) / 2 - math.log(2 * math.pi) / 2 - log_deviation - log_slope).sum(-1)
+        return jnp.tanh(raw), (-(noise**2) / 2 - math.log(2 * math.pi) / 2 - log_deviation - log_slope).sum(
+            -1
+        )
 
     def _exploring(self, actor: Any, inputs: Inputs, noise: jax.Array) -> jax.Array:
         return self._policy(actor, inputs, noise * jnp.sqrt(1 - (1 - self.noise_decay) ** 2))[0]

@@ -36,7 +36,9 @@ class Canvas(Figure):
     def save(self, target: Path | io.BytesIO, kind: str, dpi: int = 200) -> None:
         # Journals refuse Type 3 fonts. With no date, an unchanged figure is an unchanged file.
         with matplotlib.rc_context({"pdf.fonttype": 42}):
-            self.savefig(target, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
+            self.savefig(
+                target, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None
+            )
         self.set_layout_engine("none")  # The layout is done, and costs more than the drawing.
 
     def _repr_png_(self) -> bytes:
@@ -45,7 +47,9 @@ class Canvas(Figure):
         return image.getvalue()
 
 
-def panels(count: int = 1, across: int = 3, size: tuple[float, float] = (4.2, 3.3), **shared: Any) -> tuple[Canvas, list]:
+def panels(
+    count: int = 1, across: int = 3, size: tuple[float, float] = (4.2, 3.3), **shared: Any
+) -> tuple[Canvas, list]:
     across = min(across, count)
     down = math.ceil(count / across)
     figure = Canvas((max(size[0] * across, 5.0), size[1] * down + 0.5), layout="constrained")
@@ -60,14 +64,30 @@ def panels(count: int = 1, across: int = 3, size: tuple[float, float] = (4.2, 3.
 
 def legend(figure: Canvas, across: int = 4) -> None:
     """One legend under all panels."""
-    entries = {label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
     if entries:
         fits = max(int(figure.get_figwidth() / (0.7 + 0.078 * max(map(len, entries)))), 1)
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(across, fits), frameon=False, fontsize=9)
+        figure.legend(
+            entries.values(),
+            entries,
+            loc="outside lower center",
+            ncols=min(across, fits),
+            frameon=False,
+            fontsize=9,
+        )
 
 
 def style(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % 8], "linestyle": DASHES[number % 4], "marker": MARKERS[number % 8], "markersize": 4.5}
+    return {
+        "color": COLOURS[number % 8],
+        "linestyle": DASHES[number % 4],
+        "marker": MARKERS[number % 8],
+        "markersize": 4.5,
+    }
 
 
 def intervals(axes: Any, x: Any, rows: Any, measure: str, **look: Any) -> None:
@@ -75,7 +95,14 @@ def intervals(axes: Any, x: Any, rows: Any, measure: str, **look: Any) -> None:
     middle, low, high = (np.array(rows[measure + end], float) for end in ("", "_low", "_high"))
     middle[np.isinf(middle)] = np.nan
     high[np.isinf(high)] = 10 * np.max(middle, initial=1, where=~np.isnan(middle))  # Runs off the top.
-    axes.errorbar(x, middle, np.maximum(np.nan_to_num([middle - low, high - middle]), 0), capsize=2, linewidth=1.3, **look)
+    axes.errorbar(
+        x,
+        middle,
+        np.maximum(np.nan_to_num([middle - low, high - middle]), 0),
+        capsize=2,
+        linewidth=1.3,
+        **look,
+    )
     axes.set_ylabel(name(measure))
 
 

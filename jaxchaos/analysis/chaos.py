@@ -31,7 +31,9 @@ def driven_exponent(lane: Any, episodes: int = 20) -> float:
         terms, time = carry
         now = time % len(first)
         after = agent.network(state, terms, forward[now])
-        cleared = jnp.stack(advance(agent.dynamics, Neurons(silent, silent, silent), state.recurrent, forward[now])[:2])
+        cleared = jnp.stack(
+            advance(agent.dynamics, Neurons(silent, silent, silent), state.recurrent, forward[now])[:2]
+        )
         # At a start the state is set anew, and a perturbation of it passes through unchanged.
         return jnp.where(first[now], cleared + (terms - jax.lax.stop_gradient(terms)), after), time + 1
 

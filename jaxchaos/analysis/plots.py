@@ -49,12 +49,21 @@ def curves(run: Any, measure: str | None = None) -> Canvas:
     groups = _groups(points, split, MAX_PANELS)
     figure, axes = canvas.panels(len(groups), sharey=True)
     for (where, rows), panel in zip(groups, axes, strict=True):
-        for number, (line, row) in enumerate(_groups(rows, [key for key in keys if key not in split], MAX_LINES)):
+        for number, (line, row) in enumerate(
+            _groups(rows, [key for key in keys if key not in split], MAX_LINES)
+        ):
             filled = pd.DataFrame(values[row.index[0]]).ffill(axis=1)
             mean, half = filled.mean(), stdtrit(filled.count() - 1, 0.975) * filled.sem()
             look = canvas.style(number)
-            panel.plot(data[axis], mean, **look | {"marker": "o" if len(mean) == 1 else ""}, label=describe(line) or None)
-            panel.fill_between(data[axis], mean - half, mean + half, color=look["color"], alpha=0.2, linewidth=0)
+            panel.plot(
+                data[axis],
+                mean,
+                **look | {"marker": "o" if len(mean) == 1 else ""},
+                label=describe(line) or None,
+            )
+            panel.fill_between(
+                data[axis], mean - half, mean + half, color=look["color"], alpha=0.2, linewidth=0
+            )
         panel.set(title=describe(where), xlabel=name(axis), ylabel=name(measure))
         panel.locator_params(axis="x", nbins=5)
     if measure != "return":
@@ -135,19 +144,26 @@ def _groups(rows: pd.DataFrame, keys: list[str], most: int) -> list[tuple[dict, 
     if not keys:
         return [({}, rows)]
     groups = list(rows.groupby(keys, sort=False))
-    return [(dict(zip(keys, groups[index][0], strict=True)), groups[index][1]) for index in _spread(len(groups), most)]
+    return [
+        (dict(zip(keys, groups[index][0], strict=True)), groups[index][1])
+        for index in _spread(len(groups), most)
+    ]
 
 
 def _swept(run: Any) -> list[str]:
     """The keys with several values, the one with the most first."""
-    return sorted((key for key, values in run.grid.items() if len(values) > 1), key=lambda key: -len(run.grid[key]))
+    return sorted(
+        (key for key, values in run.grid.items() if len(values) > 1), key=lambda key: -len(run.grid[key])
+    )
 
 
 def _chosen(run: Any, *given: str | None) -> list[str]:
     """The swept keys, with those `given` in front. None takes the next in order."""
     keys = _swept(run)
     if len(keys) < len(given):
-        raise ConfigError(f"this figure needs {len(given)} grid keys with several values, and the run has {len(keys)}")
+        raise ConfigError(
+            f"this figure needs {len(given)} grid keys with several values, and the run has {len(keys)}"
+        )
     named = [each and choose("grid key", each, keys) for each in given]
     rest = [key for key in keys if key not in named]
     return [each or rest.pop(0) for each in named] + rest
@@ -160,7 +176,9 @@ def _measure(run: Any, measure: str) -> str:
 def _headline(run: Any) -> list[str]:
     lanes = run.lanes
     if run.config["evaluation"]["episodes"] == 0:
-        own = [each for each in tables.measures(lanes, list(run.grid)) if each != "steps" and each.isidentifier()]
+        own = [
+            each for each in tables.measures(lanes, list(run.grid)) if each != "steps" and each.isidentifier()
+        ]
         return [each for each in own if lanes[each].notna().any()][:2]
     first = "eval_length" if lanes["eval_goal_rate"].any() else "eval_return"
     return [first, "success"] if "success" in lanes and _swept(run) else [first]

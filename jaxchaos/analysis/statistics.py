@@ -48,7 +48,10 @@ def censored_median(values: np.ndarray) -> np.ndarray:
     count = len(values)
     ordered = np.sort(np.where(np.isnan(values), np.inf, values), axis=0)
     # Values outside the ranks `rank` and `count - 1 - rank` leave at most 2.5% of a fair binomial each.
-    logs = [math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1) for k in range(count // 2 + 1)]
+    logs = [
+        math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
+        for k in range(count // 2 + 1)
+    ]
     rank = int((np.cumsum(np.exp(np.array(logs) - count * math.log(2))) <= 0.025).sum()) - 1
     ends = [ordered[rank], ordered[-1 - rank]] if rank >= 0 else [np.full(values.shape[1:], np.nan)] * 2
     return np.stack([(ordered[(count - 1) // 2] + ordered[count // 2]) / 2, *ends])

@@ -57,7 +57,10 @@ def as_text(summary: pd.DataFrame, width: int) -> str:
         if blocks[-1] and sum(sizes[each] for each in (*keys, *blocks[-1], name)) > width:
             blocks.append([])
         blocks[-1].append(name)
-    return "\n\n".join(cells[keys + block].to_string(index=False, col_space={name: sizes[name] - 1 for name in keys + block}) for block in blocks)
+    return "\n\n".join(
+        cells[keys + block].to_string(index=False, col_space={name: sizes[name] - 1 for name in keys + block})
+        for block in blocks
+    )
 
 
 def _is_bound(name: str, summary: pd.DataFrame) -> bool:
@@ -66,7 +69,9 @@ def _is_bound(name: str, summary: pd.DataFrame) -> bool:
 
 
 def _cell(value: float, low: float, high: float) -> str:
-    return number(value) if np.isnan(low) or low == high else f"{number(value)} [{number(low)}, {number(high)}]"
+    return (
+        number(value) if np.isnan(low) or low == high else f"{number(value)} [{number(low)}, {number(high)}]"
+    )
 
 
 def number(value: float) -> str:

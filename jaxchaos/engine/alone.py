@@ -25,7 +25,9 @@ class Paced:
         flops = (program.cost_analysis() or {}).get("flops", 0)
         self.most = max(int(CHUNK_FLOPS / max(flops, 1e4)), 1)
 
-    def __call__(self, plan: Any, seed: Any, leaves: Leaves, done: int, chunk: int) -> tuple[Leaves, np.ndarray]:
+    def __call__(
+        self, plan: Any, seed: Any, leaves: Leaves, done: int, chunk: int
+    ) -> tuple[Leaves, np.ndarray]:
         steps, start = chunk or min(self.steps, self.most), time.perf_counter()
         leaves, status = self.program(plan, seed, leaves, np.int32(steps))
         status = np.asarray(status)

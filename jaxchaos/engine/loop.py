@@ -116,7 +116,9 @@ def is_live(phase: Phase, carry: Carry) -> jax.Array:
 def step(phase: Phase, carry: Carry, clock: jax.Array, live: jax.Array) -> tuple[Carry, Transition]:
     """Acts, steps the environment and, in training, learns. `clock` equals `carry.steps` if `live`."""
     episode, seen = carry.episode, carry.episode.observation
-    act_key, task_key, learn_key = jax.random.split(phase.key(TRAINING_STEP if phase.training else TEST_STEP, clock), 3)
+    act_key, task_key, learn_key = jax.random.split(
+        phase.key(TRAINING_STEP if phase.training else TEST_STEP, clock), 3
+    )
     state, action = phase.agent.act(carry.agent, seen, act_key, phase.training)
     after = phase.task.step(task_key, episode.state, seen, jnp.asarray(action, jnp.float32))
     transition = Transition(
@@ -136,12 +138,16 @@ def turn_over(phase: Phase, carry: Carry) -> Carry:
     episode, tally = carry.episode, carry.tally
     sound = jnp.isfinite(episode.reward)
     booked = episode.over & sound
-    row = jnp.minimum((tally.episodes if phase.by_episode else carry.steps - 1) // phase.bin_width, phase.bins - 1)
+    row = jnp.minimum(
+        (tally.episodes if phase.by_episode else carry.steps - 1) // phase.bin_width, phase.bins - 1
+    )
     counts = jnp.stack([jnp.int32(1), episode.length, episode.terminated.astype(jnp.int32)])
     episodes, window = tally.episodes + booked, tally.window + booked * episode.length
     closed, learnt = booked & (episodes % WINDOW == 0), tally.steps_to_learn
     if phase.task.success_length is not None:
-        learnt = jnp.where(closed & (learnt == 0) & (window <= WINDOW * phase.task.success_length), carry.steps, learnt)
+        learnt = jnp.where(
+            closed & (learnt == 0) & (window <= WINDOW * phase.task.success_length), carry.steps, learnt
+        )
     tally = Tally(
         episodes=episodes,
         counts=_add_to_row(tally.counts, row, booked * counts),

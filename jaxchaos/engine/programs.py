@@ -52,7 +52,9 @@ class Family:
         self._test_carry = jax.eval_shape(loop.begin, plan.evaluation, self._carry.agent)
         self.shapes = jax.eval_shape(pack, self._carry)
         paths = (path for path, _ in jax.tree.leaves_with_path(self._carry))
-        self.names = [re.sub(r"[^\w.]", "_", jax.tree_util.keystr(each, simple=True, separator=".")) for each in paths]
+        self.names = [
+            re.sub(r"[^\w.]", "_", jax.tree_util.keystr(each, simple=True, separator=".")) for each in paths
+        ]
         self.bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in self.shapes)
         self._programs: dict[tuple, Future] = {}
         self._lock = threading.Lock()
@@ -72,7 +74,9 @@ class Family:
         """A stage as a function, and the shapes of its arguments. With no `width` it is for a lane alone."""
         test_shapes = jax.eval_shape(pack, self._test_carry)
         number = jax.ShapeDtypeStruct((), jnp.int32)
-        carries = {"start": [], "test": [test_shapes], "report": [self.shapes, test_shapes]}.get(stage, [self.shapes])
+        carries = {"start": [], "test": [test_shapes], "report": [self.shapes, test_shapes]}.get(
+            stage, [self.shapes]
+        )
         arguments = [self.plan, number, *carries]
         function = getattr(self, f"_{stage}")
         running = stage in ("train", "test")
@@ -84,7 +88,9 @@ class Family:
             function = functools.partial(function, _run_together, steps=TICKS)
         axes = [lane_axes(each) for each in arguments]
         batched = jax.vmap(function, in_axes=axes, axis_name="lanes")
-        return batched, stacked(lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), arguments)
+        return batched, stacked(
+            lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), arguments
+        )
 
     def _compiled(self, stage: str, device: Any, width: int | None) -> Future:
         def build() -> Any:
@@ -124,7 +130,12 @@ class Family:
     def _report(self, plan: Plan, seed: jax.Array, leaves: Leaves, test_leaves: Leaves) -> tuple:
         phase, tested = plan.seeded(seed).evaluation, unpack(self._test_carry, test_leaves)
         trained = self.carry(leaves)
-        return trained.steps, trained.tally, tested.tally, phase.agent.measure(tested.agent, phase.key(loop.MEASURE))
+        return (
+            trained.steps,
+            trained.tally,
+            tested.tally,
+            phase.agent.measure(tested.agent, phase.key(loop.MEASURE)),
+        )
 
 
 @jax.jit
@@ -167,7 +178,9 @@ def lane_axes(tree: Any) -> Any:
 
 def stacked(function: Callable, *trees: Any) -> Any:
     """Maps `function` over the leaves that have a lane axis in lockstep, and keeps the shared ones."""
-    return jax.tree.map(lambda *nodes: nodes[0] if _is_shared(nodes[0]) else function(*nodes), *trees, is_leaf=_is_shared)
+    return jax.tree.map(
+        lambda *nodes: nodes[0] if _is_shared(nodes[0]) else function(*nodes), *trees, is_leaf=_is_shared
+    )
 
 
 def on_host(tree: Any) -> Any:

@@ -15,7 +15,9 @@ from jaxchaos.engine.programs import cpu
 TICKS = 128
 
 
-def episodes(phase: Phase, state: Any, starts: Sequence[Any] | None = None) -> Iterator[dict[str, np.ndarray]]:
+def episodes(
+    phase: Phase, state: Any, starts: Sequence[Any] | None = None
+) -> Iterator[dict[str, np.ndarray]]:
     """One episode after another, without end unless `starts` are given.
 
     Each is a dictionary of arrays with a row per step. `observation`, `present` and the environment's state
@@ -31,7 +33,9 @@ def episodes(phase: Phase, state: Any, starts: Sequence[Any] | None = None) -> I
             chunks.append(chunk)
         length, state, steps = int(carry.episode.length), carry.agent, carry.steps
         played = {name: np.concatenate([chunk[name] for chunk in chunks])[:length] for name in chunks[0]}
-        yield played | {name: np.concatenate([np.asarray(row)[None], played[name]]) for name, row in first.items()}
+        yield played | {
+            name: np.concatenate([np.asarray(row)[None], played[name]]) for name, row in first.items()
+        }
 
 
 @jax.jit

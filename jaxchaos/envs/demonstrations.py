@@ -74,17 +74,24 @@ class Demonstrations:
         keys = ("expert", "episodes", "shorter_than", "point", "seed", "observations", "actions")
         given = table("demonstrations", given, keys)
         expert = given.get("expert", "scripted")
-        expert = coerce("demonstrations.expert", os.fspath(expert) if isinstance(expert, Path) else expert, str)
+        expert = coerce(
+            "demonstrations.expert", os.fspath(expert) if isinstance(expert, Path) else expert, str
+        )
         if expert.lower().endswith(".npz"):
             given |= _loaded(Path(expert).expanduser())
         arrays = _recording(given) if "observations" in given or "actions" in given else None
         if arrays is not None:
-            expert = ARRAYS + hashlib.sha256(b"".join(map(np.ndarray.tobytes, jax.tree.leaves(arrays)))).hexdigest()[:16]
+            expert = (
+                ARRAYS
+                + hashlib.sha256(b"".join(map(np.ndarray.tobytes, jax.tree.leaves(arrays)))).hexdigest()[:16]
+            )
         filtered = 0 if expert.startswith(ARRAYS) else getattr(env, "good_length", 0)
         return cls(
             expert="scripted" if expert.lower() == "scripted" else expert,
             episodes=coerce("demonstrations.episodes", given.get("episodes", 1000), int, low=1, high=10**6),
-            shorter_than=coerce("demonstrations.shorter_than", given.get("shorter_than", filtered), int, low=0),
+            shorter_than=coerce(
+                "demonstrations.shorter_than", given.get("shorter_than", filtered), int, low=0
+            ),
             point={key: plain(value) for key, value in table("demonstrations.point", given["point"]).items()}
             if "point" in given
             else None,
@@ -104,14 +111,18 @@ def _loaded(path: Path) -> dict[str, list[np.ndarray]]:
     except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise ConfigError(f"cannot read observations, actions and lengths from {path}: {error}") from error
     if any(len(array) != ends[-1] for array in arrays.values()):
-        raise ConfigError(f"in {path}, observations and actions must each have sum(lengths) = {ends[-1]} rows")
+        raise ConfigError(
+            f"in {path}, observations and actions must each have sum(lengths) = {ends[-1]} rows"
+        )
     return {name: np.split(array, ends[:-1]) for name, array in arrays.items()}
 
 
 def _recording(given: dict[str, Any]) -> Recording:
     observations, actions = given.get("observations", []), given.get("actions", [])
     if len(observations) != len(actions) or len(actions) == 0:
-        raise ConfigError("demonstrations need observations and actions for the same episodes, one array each")
+        raise ConfigError(
+            "demonstrations need observations and actions for the same episodes, one array each"
+        )
     episodes: list[dict[str, np.ndarray]] = []
     for number, pair in enumerate(zip(observations, actions, strict=True)):
         seen, done = (np.asarray(each, np.float32) for each in pair)
@@ -122,8 +133,12 @@ def _recording(given: dict[str, Any]) -> Recording:
             )
         seen, done = np.concatenate([seen, seen[-1:]])[: len(done) + 1], done.reshape(len(done), -1)
         if not (np.isfinite(seen).all() and np.isfinite(done).all()):
-            raise ConfigError(f"demonstration {number} is not finite; give true values, and let [sensors] drop them")
-        if episodes and (seen[0].shape, done[0].shape) != tuple(episodes[0][key][0].shape for key in ("observation", "action")):
+            raise ConfigError(
+                f"demonstration {number} is not finite; give true values, and let [sensors] drop them"
+            )
+        if episodes and (seen[0].shape, done[0].shape) != tuple(
+            episodes[0][key][0].shape for key in ("observation", "action")
+        ):
             raise ConfigError(f"demonstration {number} has another number of values than the first")
         nothing = np.zeros(len(done), bool)
         episodes.append({"observation": seen, "action": done, "reward": nothing, "terminated": nothing})
@@ -171,7 +186,12 @@ class Playback:
 
 def replaying(task: Task, recording: Recording) -> Task:
     """The task of watching `recording` through the sensors of `task`."""
-    for kind, array, bounds in ("observations", recording.value, task.observations), ("actions", recording.action, task.actions):
+    for kind, array, bounds in (
+        ("observations", recording.value, task.observations),
+        ("actions", recording.action, task.actions),
+    ):
         if array.shape[1] != bounds.size:
-            raise ConfigError(f"the demonstrations have {array.shape[1]} {kind} a step, and the environment {bounds.size}")
+            raise ConfigError(
+                f"the demonstrations have {array.shape[1]} {kind} a step, and the environment {bounds.size}"
+            )
     return task.replace(env=Playback(task.env), params=PlaybackParams(task.params, recording), numbered=True)

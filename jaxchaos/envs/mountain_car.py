@@ -69,7 +69,9 @@ class MountainCar(ConfiguredEnvironment):
     @staticmethod
     def start(position: Any, velocity: Any = 0.0) -> CarState:
         """The state that begins an episode there, for `Lane.rollout(starts=...)`."""
-        position, velocity = jnp.broadcast_arrays(*(jnp.array(each, jnp.float32, ndmin=1) for each in (position, velocity)))
+        position, velocity = jnp.broadcast_arrays(
+            *(jnp.array(each, jnp.float32, ndmin=1) for each in (position, velocity))
+        )
         return CarState(time=jnp.int32(0), position=position, velocity=velocity)
 
     def start_within(self, shares: jax.Array, params: CarParams) -> CarState:

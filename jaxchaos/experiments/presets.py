@@ -23,24 +23,39 @@ def _chaotic(ranges: list[float], grid: dict[str, list] | None = None, **more: A
 def _missing(values: int, levels: list[float], sizes: range | None = None) -> list[list[float]]:
     """Nothing missing, and then each level for each set of values."""
     sets = (which for size in sizes or range(1, values + 1) for which in combinations(range(values), size))
-    return [[0.0] * values] + [[level * (each in which) for each in range(values)] for which in sets for level in levels]
+    return [[0.0] * values] + [
+        [level * (each in which) for each in range(values)] for which in sets for level in levels
+    ]
 
 
 def _comparison(
-    env: dict[str, Any], missing: list, baselines: dict[str, dict], controls: list[str], seeds: int, **shared: Any
+    env: dict[str, Any],
+    missing: list,
+    baselines: dict[str, dict],
+    controls: list[str],
+    seeds: int,
+    **shared: Any,
 ) -> dict[str, dict[str, Any]]:
     """The sweeps of the four ACLAs, the baselines and the controls on one task."""
     lessons = shared.pop("demonstrations")
     common = {"env": env, "seeds": seeds, "evaluation": {"max_steps": 200}, **shared}
     faulty = common | {"grid": {"sensors.missing": missing}}
     variants = {"agent.asa": [False, True], "agent.aad": [False, True], "sensors.missing": missing}
-    sweeps = {"acla": common | {"agent": {"name": "acla"}, "episodes": 1000, "demonstrations": lessons, "grid": variants}}
+    sweeps = {
+        "acla": common
+        | {"agent": {"name": "acla"}, "episodes": 1000, "demonstrations": lessons, "grid": variants}
+    }
     for name in controls:
-        sweeps[name] = (faulty if name in ("hold", "zero", "dead-reckoning") else common) | {"agent": {"name": name}}
+        sweeps[name] = (faulty if name in ("hold", "zero", "dead-reckoning") else common) | {
+            "agent": {"name": name}
+        }
     sweeps["replay"] |= {"episodes": 1, "demonstrations": lessons}
     for name in {"open-loop", "idle"} & set(controls) if env["name"].startswith("mountain") else ():
         sweeps[name]["seeds"] = 1  # Nothing about them is random.
-    return sweeps | {name: faulty | own | {"agent": {"name": name} | own.get("agent", {})} for name, own in baselines.items()}
+    return sweeps | {
+        name: faulty | own | {"agent": {"name": name} | own.get("agent", {})}
+        for name, own in baselines.items()
+    }
 
 
 def _baselines(names: list[str], steps: int) -> dict[str, dict]:
@@ -68,9 +83,17 @@ def acla_paper(env: str, missing: list, steps: int, seeds: int = 31) -> dict[str
 
 def _acla_quick() -> dict[str, Any]:
     missing = [list(each) for each in product([0.0, 0.6, 0.9], repeat=2)]
-    baselines = {"ddpg": {"steps": 30_000, "seeds": 2, "grid": {"sensors.missing": _missing(2, [0.6, 0.9], range(2, 3))}}}
+    baselines = {
+        "ddpg": {
+            "steps": 30_000,
+            "seeds": 2,
+            "grid": {"sensors.missing": _missing(2, [0.6, 0.9], range(2, 3))},
+        }
+    }
     world = {"name": "mountain-car"}
-    sweeps = _comparison(world, missing, baselines, CAR_CONTROLS[:5], 4, demonstrations={"expert": "scripted"})
+    sweeps = _comparison(
+        world, missing, baselines, CAR_CONTROLS[:5], 4, demonstrations={"expert": "scripted"}
+    )
     sweeps["acla"]["episodes"] = 500
     return {"figures": "acla", "sweeps": sweeps}
 
@@ -81,16 +104,30 @@ def acla_hard(levels: list[float], seeds: int = 31) -> dict[str, Any]:
     scripted = {"demonstrations": {"expert": "scripted"}}
     tasks = {
         "wide-burst": _comparison(
-            {"name": "mountain-car", "starts": "wide"}, _missing(2, levels, range(2, 3)), _baselines(names, 60_000),
-            CAR_CONTROLS, seeds, sensors={"burst": 10}, **scripted,
+            {"name": "mountain-car", "starts": "wide"},
+            _missing(2, levels, range(2, 3)),
+            _baselines(names, 60_000),
+            CAR_CONTROLS,
+            seeds,
+            sensors={"burst": 10},
+            **scripted,
         ),
         "wide-3d": _comparison(
-            {"name": "mountain-car-3d", "starts": "wide"}, _missing(4, levels, range(4, 5)), _baselines(names, 100_000),
-            CAR_CONTROLS, seeds, **scripted,
+            {"name": "mountain-car-3d", "starts": "wide"},
+            _missing(4, levels, range(4, 5)),
+            _baselines(names, 100_000),
+            CAR_CONTROLS,
+            seeds,
+            **scripted,
         ),
-        "pendulum": {"expert": _expert("td3", pendulum, 30_000)} | _comparison(
-            pendulum, _missing(3, levels, range(3, 4)), _baselines(["td3", "lstm-td3"], 30_000),
-            ["replay", "random", "idle"], seeds, demonstrations={"expert": "pendulum_expert"},
+        "pendulum": {"expert": _expert("td3", pendulum, 30_000)}
+        | _comparison(
+            pendulum,
+            _missing(3, levels, range(3, 4)),
+            _baselines(["td3", "lstm-td3"], 30_000),
+            ["replay", "random", "idle"],
+            seeds,
+            demonstrations={"expert": "pendulum_expert"},
         ),
     }
     sweeps = {f"{task}_{name}": tables for task, own in tasks.items() for name, tables in own.items()}
@@ -120,16 +157,22 @@ PRESETS = {
             figures="encodings",
         ),
     ),
-    "acla-quick": Preset("The four ACLAs, DDPG and the controls as sensors drop out (two minutes on two cores)", _acla_quick),
+    "acla-quick": Preset(
+        "The four ACLAs, DDPG and the controls as sensors drop out (two minutes on two cores)", _acla_quick
+    ),
     "acla-2d": Preset(
         "The ACLA paper's eight-way comparison on the 2D mountain car, with controls (for a GPU)",
-        lambda: acla_paper("mountain-car", [list(each) for each in product([0.0, *TENTHS], repeat=2)], 60_000),
+        lambda: acla_paper(
+            "mountain-car", [list(each) for each in product([0.0, *TENTHS], repeat=2)], 60_000
+        ),
     ),
     "acla-3d": Preset(
-        "The same on the 3D mountain car (for a GPU)", lambda: acla_paper("mountain-car-3d", _missing(4, TENTHS), 100_000)
+        "The same on the 3D mountain car (for a GPU)",
+        lambda: acla_paper("mountain-car-3d", _missing(4, TENTHS), 100_000),
     ),
     "acla-hard": Preset(
-        "Wide starts, burst dropout and Pendulum, where a blind sequence cannot win (for a GPU)", lambda: acla_hard(TENTHS)
+        "Wide starts, burst dropout and Pendulum, where a blind sequence cannot win (for a GPU)",
+        lambda: acla_hard(TENTHS),
     ),
 }
 

@@ -43,7 +43,11 @@ class Network(nn.Module):
     def __call__(self, now: jax.Array, past: jax.Array) -> jax.Array:
         x = nn.relu(dense(self.hidden, "second")(nn.relu(dense(self.hidden, "first")(now))))
         if past.shape[-2] > 0:
-            x = nn.relu(dense(self.hidden, "joint")(jnp.concatenate([x, Memory(self.hidden, name="memory")(past)], -1)))
+            x = nn.relu(
+                dense(self.hidden, "joint")(
+                    jnp.concatenate([x, Memory(self.hidden, name="memory")(past)], -1)
+                )
+            )
         return dense(self.outputs, "output")(x)
 
 

@@ -43,7 +43,9 @@ def fire(dynamics: Dynamics, drive: jax.Array, fatigue: jax.Array) -> Neurons:
     return Neurons(drive, fatigue, squash(dynamics.gain * (drive + fatigue)) + 0.5)
 
 
-def advance(dynamics: Dynamics, neurons: Neurons, recurrent: jax.Array, forward: jax.Array | float) -> Neurons:
+def advance(
+    dynamics: Dynamics, neurons: Neurons, recurrent: jax.Array, forward: jax.Array | float
+) -> Neurons:
     """Eqs. 1 to 5. `recurrent[i, j]` leads from neuron i to j, and `forward` is the weighted input."""
     chex.assert_shape(recurrent, (None, len(neurons.output)))
     sources = neurons.output[: len(recurrent)]  # Padding has columns but no rows.

@@ -49,7 +49,9 @@ class Ring(InPlace):
         index = step % len(self.rows)
         row = jnp.concatenate([jnp.atleast_1d(part) for part in parts], dtype=jnp.float32)
         chex.assert_shape(row, self.rows.shape[1:])
-        return Ring(jax.lax.dynamic_update_index_in_dim(self.rows, jnp.where(live, row, self.rows[index]), index, 0))
+        return Ring(
+            jax.lax.dynamic_update_index_in_dim(self.rows, jnp.where(live, row, self.rows[index]), index, 0)
+        )
 
     def sample(self, draws: jax.Array, step: jax.Array, actions: int, history: int) -> Batch:
         """A step for each of the random 32-bit `draws`, after `step` has been added."""

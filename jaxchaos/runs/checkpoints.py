@@ -16,7 +16,9 @@ def save(path: Path, arrays: dict[str, np.ndarray]) -> dict[str, int]:
         path.parent.mkdir(exist_ok=True)
         # Orbax refuses empty arrays.
         _checkpointer().save(path.resolve(), {name: array for name, array in arrays.items() if array.size})
-        return {file.relative_to(path).as_posix(): _checksum(file) for file in path.rglob("*") if file.is_file()}
+        return {
+            file.relative_to(path).as_posix(): _checksum(file) for file in path.rglob("*") if file.is_file()
+        }
 
 
 def verify(path: Path, checksums: dict[str, int]) -> None:

@@ -18,7 +18,9 @@ HARMLESS = (LOCK, ".DS_Store", ".ipynb_checkpoints", "lost+found")
 
 def read_record(root: Path) -> dict[str, Any]:
     if not (root / RECORD).is_file():
-        raise ConfigError(f"{root} is not a run: " + (f"it has no {RECORD}" if root.exists() else "it does not exist"))
+        raise ConfigError(
+            f"{root} is not a run: " + (f"it has no {RECORD}" if root.exists() else "it does not exist")
+        )
     try:
         record = json.loads((root / RECORD).read_bytes())
         checksum, version = record.pop("checksum"), int(record["format"])
@@ -41,15 +43,21 @@ def inspect(root: Path, config: dict[str, Any]) -> dict[str, Any] | None:
         nearest = next(each for each in (root, *root.absolute().parents) if each.exists())
         if not nearest.is_dir():
             raise ConfigError(f"{nearest} is a file, so {root} cannot be a run's directory")
-        names = [each.name for each in root.glob("*") if each.name not in HARMLESS and each.suffix != files.PARTIAL]
+        names = [
+            each.name for each in root.glob("*") if each.name not in HARMLESS and each.suffix != files.PARTIAL
+        ]
         if names:
-            raise ConfigError(f"{root} is not a run, and holds other files, such as {min(names)}: choose another directory")
+            raise ConfigError(
+                f"{root} is not a run, and holds other files, such as {min(names)}: choose another directory"
+            )
         return None
     record = read_record(root)
     if ("sweeps" in config) != ("sweeps" in record["config"]):
         raise ConfigError(f"{root} holds another run: one is a study of several sweeps, and the other is not")
     if "sweeps" in config:
-        changes = [f"the sweep {name} is gone" for name in record["config"]["sweeps"] if name not in config["sweeps"]]
+        changes = [
+            f"the sweep {name} is gone" for name in record["config"]["sweeps"] if name not in config["sweeps"]
+        ]
     else:
         changes = _differences(record["config"], config)
     if changes:

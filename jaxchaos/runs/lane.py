@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -93,12 +94,20 @@ class Lane:
         count = coerce("episodes", default if episodes is None else episodes, int, low=1, high=available)
         phase = self._plan.seeded(self.seed).evaluation
         params = phase.task.params
-        limit = coerce("max_steps", params.max_steps_in_episode if max_steps is None else max_steps, int, low=1)
+        limit = coerce(
+            "max_steps", params.max_steps_in_episode if max_steps is None else max_steps, int, low=1
+        )
         if count * limit > MAX_ROLLOUT_STEPS:
-            raise ConfigError(f"a rollout keeps every step, so episodes times max_steps must be at most {MAX_ROLLOUT_STEPS:,}")
-        phase = phase.replace(task=phase.task.replace(params=params.replace(max_steps_in_episode=np.int32(limit))))
+            raise ConfigError(
+                f"a rollout keeps every step, so episodes times max_steps must be at most {MAX_ROLLOUT_STEPS:,}"
+            )
+        phase = phase.replace(
+            task=phase.task.replace(params=params.replace(max_steps_in_episode=np.int32(limit)))
+        )
         played = list(itertools.islice(rollout.episodes(phase, self.state, starts), count))
-        return _dataset(played).assign_attrs(settings.values(self.task.params), env=self._run.config["env"]["name"])
+        return _dataset(played).assign_attrs(
+            settings.values(self.task.params), env=self._run.config["env"]["name"]
+        )
 
     def retrain(self, episodes: int) -> Lane:
         """This lane trained afresh for `episodes` episodes, with each one recorded in `history`.
@@ -111,11 +120,18 @@ class Lane:
         family = family_of(plan)
         leaves = alone.trained(family, plan, seed)
         carry = family.carry(on_host(leaves))
-        lane = Lane(self._run, self._number)
+        lane = copy.copy(self)
         lane.state, lane.arrays = carry.agent, dict(zip(family.names, on_host(leaves), strict=True))
         done = int(carry.tally.episodes)
-        columns = {"length": carry.tally.counts[:, 1], "return": carry.tally.returns, "goal": carry.tally.counts[:, 2] > 0}
-        lane.history = xr.Dataset({name: ("episode", column[:done]) for name, column in columns.items()}, {"episode": np.arange(1, done + 1)})
+        columns = {
+            "length": carry.tally.counts[:, 1],
+            "return": carry.tally.returns,
+            "goal": carry.tally.counts[:, 2] > 0,
+        }
+        lane.history = xr.Dataset(
+            {name: ("episode", column[:done]) for name, column in columns.items()},
+            {"episode": np.arange(1, done + 1)},
+        )
         return lane
 
     @functools.cached_property

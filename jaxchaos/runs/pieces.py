@@ -46,7 +46,9 @@ class Piece:
         identities, seeds, records = zip(*lanes, strict=True)
         name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
         leaves = zip(*(record.leaves for record in records), strict=True)
-        checksums = checkpoints.save(root / "checkpoints" / name, dict(zip(names, map(np.stack, leaves), strict=True)))
+        checksums = checkpoints.save(
+            root / "checkpoints" / name, dict(zip(names, map(np.stack, leaves), strict=True))
+        )
         points, point = np.unique(identities, return_inverse=True)
         arrays = {"point": point, "seed": np.array(seeds)}
         arrays |= {key: np.array([getattr(record, key) for record in records]) for key in ("steps", "share")}
@@ -133,7 +135,11 @@ class Index:
         lanes = numbers[rows] * self.seeds + offsets[rows]
         newer = ~self.finished[lanes] & (bool(piece.columns) | (piece.steps[rows] >= self.steps[lanes]))
         rows, lanes = rows[newer], lanes[newer]
-        self.holder[lanes], self.row[lanes], self.finished[lanes] = len(self.pieces), rows, bool(piece.columns)
+        self.holder[lanes], self.row[lanes], self.finished[lanes] = (
+            len(self.pieces),
+            rows,
+            bool(piece.columns),
+        )
         self.steps[lanes], self.shares[lanes] = piece.steps[rows], piece.share[rows]
         if not piece.columns:
             self._unfinished[len(self.pieces)] = lanes

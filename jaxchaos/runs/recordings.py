@@ -22,4 +22,6 @@ def load(root: Path, point: grids.Point) -> Recording:
     try:
         return Recording(**files.read_arrays(path(root, point)))
     except (FileNotFoundError, TypeError) as error:
-        raise StorageError(f"{path(root, point)} is missing or incomplete. Running the sweep again records it") from error
+        raise StorageError(
+            f"{path(root, point)} is missing or incomplete. Running the sweep again records it"
+        ) from error

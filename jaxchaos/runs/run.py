@@ -92,7 +92,10 @@ class Run:
             count[lanes] = counts[..., 0]
             with np.errstate(invalid="ignore"):
                 means[:, lanes] = np.stack([counts[..., 1], returns, counts[..., 2]]) / counts[..., 0]
-        coords = {key: grids.labels(values) for key, values in self.grid.items()} | {"seed": self.seeds, axis: edges}
+        coords = {key: grids.labels(values) for key, values in self.grid.items()} | {
+            "seed": self.seeds,
+            axis: edges,
+        }
         shape = [len(values) for values in coords.values()]
         arrays = zip(("length", "return", "goal_rate", "count"), (*means, count), strict=True)
         return xr.Dataset({name: (list(coords), array.reshape(shape)) for name, array in arrays}, coords)
@@ -133,7 +136,9 @@ class Run:
             raise ConfigError("no seed has finished at both points")
         ours, theirs = (column.loc[each].to_numpy() for each in lanes)
         found = statistics.paired(ours, theirs, measure not in LOWER_IS_BETTER)
-        return pd.Series({"seeds": len(ours), "first": ours.mean(), "second": theirs.mean(), **found}, name=measure)
+        return pd.Series(
+            {"seeds": len(ours), "first": ours.mean(), "second": theirs.mean(), **found}, name=measure
+        )
 
     def export(self) -> None:
         """Writes `lanes.csv`, `summary.csv` and `curves.nc`."""
@@ -169,8 +174,13 @@ class Run:
     @functools.cached_property
     def _lanes(self) -> pd.DataFrame:
         held = self.index.held(self.index.finished)
-        parts = [pd.DataFrame({key: each[rows] for key, each in piece.columns.items()}, lanes) for piece, lanes, rows in held]
-        results = pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=COLUMNS, index=np.arange(0))
+        parts = [
+            pd.DataFrame({key: each[rows] for key, each in piece.columns.items()}, lanes)
+            for piece, lanes, rows in held
+        ]
+        results = (
+            pd.concat(parts).sort_index() if parts else pd.DataFrame(columns=COLUMNS, index=np.arange(0))
+        )
         point, offset = np.divmod(results.index.to_numpy(), self.config["seeds"])
         keys = self._points.iloc[point].set_axis(results.index).assign(seed=self.seeds[offset])
         return pd.concat([keys, results], axis=1)
@@ -185,7 +195,9 @@ class Study(Mapping[str, Run]):
 
     def __init__(self, root: Path, record: dict[str, Any]) -> None:
         self.directory, self.config = root.absolute(), record["config"]
-        begun = [name for name in self.config["sweeps"] if (root / Path(name).name / directory.RECORD).exists()]
+        begun = [
+            name for name in self.config["sweeps"] if (root / Path(name).name / directory.RECORD).exists()
+        ]
         self._runs = {name: load(root / Path(name).name) for name in begun}
 
     @property
@@ -201,7 +213,9 @@ class Study(Mapping[str, Run]):
         return self._joined({name: run.lanes for name, run in self.items()})
 
     def export(self) -> None:
-        files.write_text(self.directory / "summary.csv", self.summary().to_csv(index=False, float_format="%.9g"))
+        files.write_text(
+            self.directory / "summary.csv", self.summary().to_csv(index=False, float_format="%.9g")
+        )
 
     def _joined(self, parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
         joined = pd.concat(parts, names=["sweep", None]).reset_index("sweep").reset_index(drop=True)

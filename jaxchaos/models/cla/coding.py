@@ -36,7 +36,9 @@ class Coder:
 
     def bucket(self, unit: jax.Array) -> jax.Array:
         """The first bit that is on, for a value scaled to [-1, 1]."""
-        return jnp.clip(jnp.floor((unit + 1) / 2 * self.last_bucket + 0.5), 0, self.last_bucket).astype(jnp.int32)
+        return jnp.clip(jnp.floor((unit + 1) / 2 * self.last_bucket + 0.5), 0, self.last_bucket).astype(
+            jnp.int32
+        )
 
     def unit(self, bucket: jax.Array) -> jax.Array:
         return (2 * bucket - self.last_bucket).astype(jnp.float32) / self.last_bucket
@@ -56,7 +58,9 @@ class Coder:
         if not self.scale:
             return pool
         won = (jnp.arange(self.columns)[:, None] == columns).any(1) & learning
-        return jnp.clip(pool + won[:, None] * jnp.where(self._lit(bucket), INCREMENT, -DECREMENT), 0, FULL).astype(pool.dtype)
+        return jnp.clip(
+            pool + won[:, None] * jnp.where(self._lit(bucket), INCREMENT, -DECREMENT), 0, FULL
+        ).astype(pool.dtype)
 
     def decode(self, pool: jax.Array, votes: jax.Array) -> jax.Array:
         """The bucket whose window has the most votes, or the middle one of several. No votes tie them all."""
@@ -67,7 +71,9 @@ class Coder:
         scores = functools.reduce(jnp.add, (votes[shift : shift + buckets] for shift in range(self.on)))
         best = scores == scores.max()
         half = count(best) // 2
-        return last_true(lambda bucket: count(best & (jnp.arange(buckets) < bucket)) <= half, self.last_bucket)
+        return last_true(
+            lambda bucket: count(best & (jnp.arange(buckets) < bucket)) <= half, self.last_bucket
+        )
 
     def _lit(self, bucket: jax.Array) -> jax.Array:
         return (bucket <= self._bits) & (bucket + self.on > self._bits)
@@ -82,7 +88,10 @@ class Coder:
     def _synapses_by_bit(self) -> np.ndarray:
         """For each input bit, the flat positions of its synapses, padded with the one past the last."""
         bits = self._bits.ravel()
-        order, sizes = np.argsort(bits, kind="stable"), np.bincount(bits, minlength=self.last_bucket + self.on)
+        order, sizes = (
+            np.argsort(bits, kind="stable"),
+            np.bincount(bits, minlength=self.last_bucket + self.on),
+        )
         table = np.full((len(sizes), sizes.max()), len(bits), np.int32)
         table[np.arange(sizes.max()) < sizes[:, None]] = order
         return table

@@ -75,10 +75,19 @@ class Predictor:
         for holds, problem in (
             (self.coder.active < self.coder.columns, f"{prefix}active must be less than {prefix}columns"),
             (self.segments % self.cells == 0, f"{prefix}segments must be a multiple of {prefix}cells"),
-            (self.columns * self.segments <= MAX_SEGMENTS, f"{prefix}columns times {prefix}segments, over all values, must be at most {MAX_SEGMENTS:,}"),
+            (
+                self.columns * self.segments <= MAX_SEGMENTS,
+                f"{prefix}columns times {prefix}segments, over all values, must be at most {MAX_SEGMENTS:,}",
+            ),
             (self.active <= MAX_ACTIVE, f"{prefix}active, over all values, must be at most {MAX_ACTIVE:,}"),
-            (rule.matching <= rule.synapses, f"{prefix}matching must be at most {prefix}synapses, or no segment could match"),
-            (rule.matching <= winners, f"{prefix}matching must be at most {winners}, the winner cells within reach, or nothing is learned"),
+            (
+                rule.matching <= rule.synapses,
+                f"{prefix}matching must be at most {prefix}synapses, or no segment could match",
+            ),
+            (
+                rule.matching <= winners,
+                f"{prefix}matching must be at most {winners}, the winner cells within reach, or nothing is learned",
+            ),
         ):
             if not holds:
                 raise ConfigError(problem)
@@ -93,9 +102,13 @@ class Predictor:
     def overlaps(self, rule: Rule, known: Knowledge, context: Activity, ranked: Any = False) -> jax.Array:
         """`[segments, columns]`: connected synapses to the context. Inactive segments matter only if `ranked`."""
         floor = jnp.where(ranked, 1, rule.activation)
-        return known.memory.overlaps(context.cells, rule.connected, floor).reshape(self.segments, self.columns)
+        return known.memory.overlaps(context.cells, rule.connected, floor).reshape(
+            self.segments, self.columns
+        )
 
-    def decode(self, rule: Rule, known: Knowledge, overlaps: jax.Array, ranked: Any = None, rank: Any = 1) -> tuple[jax.Array, jax.Array]:
+    def decode(
+        self, rule: Rule, known: Knowledge, overlaps: jax.Array, ranked: Any = None, rank: Any = 1
+    ) -> tuple[jax.Array, jax.Array]:
         """The bucket that each region predicts, and whether any segment voted for it.
 
         The active segments vote. If `ranked` (AAD), the `rank` best in each region do, with any that tie.
@@ -152,14 +165,22 @@ class Predictor:
         if learning is not None:
             winners, rows = self._winners(rule, context), slots * self.columns + columns
             matches = known.memory.matches(context.cells, rows)
-            weakness = SLOTS * rules.MAX_PERMANENCE - take(known.memory.segments.strength, rows).astype(jnp.int32)
-            fresh = jnp.where(count(winners.eligible) >= rule.matching, _key(NEW, weakness, slots), _key(NO_CONTEXT, 0, slots))
+            weakness = SLOTS * rules.MAX_PERMANENCE - take(known.memory.segments.strength, rows).astype(
+                jnp.int32
+            )
+            fresh = jnp.where(
+                count(winners.eligible) >= rule.matching,
+                _key(NEW, weakness, slots),
+                _key(NO_CONTEXT, 0, slots),
+            )
             burst = jnp.where(matches >= rule.matching, _key(MATCH, matches, slots), fresh).max(0)
             keys = jnp.where(_case(keys) == PREDICTED, keys, burst)
         predicted, owner = _case(keys) == PREDICTED, _slot(keys) % self.cells
         # For each column: the one cell that fires, `cells` for a burst, and -1 for none.
         each = jnp.arange(self.columns)
-        firing = jnp.where(each == columns[:, None], jnp.where(predicted, owner, self.cells)[:, None], -1).max(0)[:, None]
+        firing = jnp.where(
+            each == columns[:, None], jnp.where(predicted, owner, self.cells)[:, None], -1
+        ).max(0)[:, None]
         cells = ((firing == jnp.arange(self.cells)) | (firing == self.cells)).ravel()
         if learning is None:
             return known, Activity(cells, self.silent().winners), predicted
@@ -167,8 +188,12 @@ class Predictor:
         # Active columns rank last, so that the rows to write are distinct even when some need no change.
         scores = jnp.where(firing[:, 0] >= 0, -1, jnp.where(wrong, _score(best), 0))
         score, missed = top(scores, min(self.punished, self.columns - self.active))
-        rows = jnp.concatenate([_slot(keys) * self.columns + columns, _slot(take(best, missed)) * self.columns + missed])
-        changed = jnp.concatenate([jnp.repeat(learning, self.coder.active) & (_case(keys) != NO_CONTEXT), score > 0])
+        rows = jnp.concatenate(
+            [_slot(keys) * self.columns + columns, _slot(take(best, missed)) * self.columns + missed]
+        )
+        changed = jnp.concatenate(
+            [jnp.repeat(learning, self.coder.active) & (_case(keys) != NO_CONTEXT), score > 0]
+        )
         known = self._learn(rule, known, context, winners, rows, changed, _case(keys), jnp.uint32(salt))
         return known, Activity(cells, self.first_cell + columns * self.cells + owner), predicted
 
@@ -200,11 +225,16 @@ class Predictor:
             return jnp.where(changed.reshape(-1, *[1] * (old.ndim - 1)), jnp.concatenate([right, wrong]), old)
 
         old = known.memory.read(rows)
-        right, wrong = (jax.tree.map(lambda x, part=part: x[part], old) for part in (slice(self.active), slice(self.active, None)))
+        right, wrong = (
+            jax.tree.map(lambda x, part=part: x[part], old)
+            for part in (slice(self.active), slice(self.active, None))
+        )
         evicted = changed[: self.active] & (case == NEW) & (right.strength > 0)
         right = rules.reinforced(rule, right, case == PREDICTED, case == NEW, context.cells, winners, salt)
         new = jax.tree.map(merged, right, rules.punished(rule, wrong, context.cells), old)
-        return Knowledge(known.memory.written(rows, new, rule.connected), known.pools, known.evictions + count(evicted))
+        return Knowledge(
+            known.memory.written(rows, new, rule.connected), known.pools, known.evictions + count(evicted)
+        )
 
 
 def joined(*activities: Activity) -> Activity:

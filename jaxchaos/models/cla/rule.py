@@ -48,17 +48,27 @@ class Winners(NamedTuple):
 
 
 def reinforced(
-    rule: Rule, rows: Segments, hit: jax.Array, new: jax.Array, context: jax.Array, winners: Winners, salt: jax.Array
+    rule: Rule,
+    rows: Segments,
+    hit: jax.Array,
+    new: jax.Array,
+    context: jax.Array,
+    winners: Winners,
+    salt: jax.Array,
 ) -> Segments:
     """The segments chosen in active columns: each predicted (`hit`), matched, or is to be made `new`."""
     existing = (rows.permanence > 0) & ~new[:, None]
     heard = existing & among(context, rows.cell)
     change = jnp.where(heard, rule.increment, -rule.decrement)
-    rows = _scored(rows, hit, 1)._replace(permanence=jnp.where(existing, jnp.clip(rows.permanence + change, 0, MAX_PERMANENCE), 0))
+    rows = _scored(rows, hit, 1)._replace(
+        permanence=jnp.where(existing, jnp.clip(rows.permanence + change, 0, MAX_PERMANENCE), 0)
+    )
     rows = rows._replace(accuracy=jnp.where(new, 1, rows.accuracy), age=jnp.where(new, 1, rows.age))
     lacking = rule.synapses - count(heard, 1)
     wanted = jnp.where(hit, asa_growth(rule, count(rows.permanence > 0, 1), lacking, rows.accuracy), lacking)
-    return _weighed(rule, lax.cond((wanted > 0).any(), lambda: _grown(rule, rows, wanted, winners, salt), lambda: rows))
+    return _weighed(
+        rule, lax.cond((wanted > 0).any(), lambda: _grown(rule, rows, wanted, winners, salt), lambda: rows)
+    )
 
 
 def punished(rule: Rule, rows: Segments, context: jax.Array) -> Segments:
@@ -70,15 +80,21 @@ def punished(rule: Rule, rows: Segments, context: jax.Array) -> Segments:
     def delete(number: jax.Array, permanence: jax.Array) -> jax.Array:
         # The weakest, and of equals the lowest cell.
         order = jnp.where(permanence > 0, permanence << 23 | rows.cell, 2**31 - 1)
-        return jnp.where((order == order.min(1, keepdims=True)) & (number < deletions)[:, None], 0, permanence)
+        return jnp.where(
+            (order == order.min(1, keepdims=True)) & (number < deletions)[:, None], 0, permanence
+        )
 
-    return _weighed(rule, rows._replace(permanence=lax.fori_loop(jnp.int32(0), deletions.max(), delete, permanence)))
+    return _weighed(
+        rule, rows._replace(permanence=lax.fori_loop(jnp.int32(0), deletions.max(), delete, permanence))
+    )
 
 
 def asa_growth(rule: Rule, synapses: jax.Array, lacking: jax.Array, accuracy: jax.Array) -> jax.Array:
     """The fuller and the more accurate a segment is, the fewer of the synapses that it lacks it grows."""
     fullness = jnp.minimum(synapses.astype(jnp.float32) / rule.synapses, 1)
-    return _truncated((1 - rule.growth_weight * fullness * _weighted(rule, accuracy)) * jnp.maximum(lacking, 0))
+    return _truncated(
+        (1 - rule.growth_weight * fullness * _weighted(rule, accuracy)) * jnp.maximum(lacking, 0)
+    )
 
 
 def asa_deletions(rule: Rule, accuracy: jax.Array) -> jax.Array:
@@ -87,7 +103,9 @@ def asa_deletions(rule: Rule, accuracy: jax.Array) -> jax.Array:
 
 def priorities(salt: jax.Array, rows: int, candidates: int) -> jax.Array:
     """Random numbers, distinct within a row: MurmurHash3's finaliser over a counter."""
-    x = salt + jnp.arange(rows * candidates, dtype=jnp.uint32).reshape(rows, candidates) * jnp.uint32(0x9E3779B9)
+    x = salt + jnp.arange(rows * candidates, dtype=jnp.uint32).reshape(rows, candidates) * jnp.uint32(
+        0x9E3779B9
+    )
     x = (x ^ x >> 16) * jnp.uint32(0x85EBCA6B)
     x = (x ^ x >> 13) * jnp.uint32(0xC2B2AE35)
     return x ^ x >> 16
@@ -108,7 +126,9 @@ def _scored(rows: Segments, counted: jax.Array, outcome: int) -> Segments:
 
 
 def _weighed(rule: Rule, rows: Segments) -> Segments:
-    return rows._replace(strength=jnp.where(count(rows.permanence > 0, 1) >= rule.matching, count(rows.permanence, 1), 0))
+    return rows._replace(
+        strength=jnp.where(count(rows.permanence > 0, 1) >= rule.matching, count(rows.permanence, 1), 0)
+    )
 
 
 def _grown(rule: Rule, rows: Segments, wanted: jax.Array, winners: Winners, salt: jax.Array) -> Segments:
@@ -130,4 +150,6 @@ def _grown(rule: Rule, rows: Segments, wanted: jax.Array, winners: Winners, salt
     taken = jnp.where(number < from_inner[:, None], number, number + (inner - from_inner)[:, None])
     cell = count(jnp.where(place[:, None, :] == taken[:, :, None], winners.cell, 0), 2)
     filled = free & (number < total[:, None])
-    return rows._replace(cell=jnp.where(filled, cell, rows.cell), permanence=jnp.where(filled, rule.initial, rows.permanence))
+    return rows._replace(
+        cell=jnp.where(filled, cell, rows.cell), permanence=jnp.where(filled, rule.initial, rows.permanence)
+    )

@@ -54,7 +54,9 @@ class Memory(InPlace):
     def empty(cls, rows: int, cells: int) -> "Memory":
         index = jnp.zeros((rows, SLOTS), np.min_scalar_type(cells - 1))
         small = jnp.zeros(rows, jnp.int16)
-        segments = Segments(index, jnp.zeros_like(index, jnp.uint8), jnp.zeros(rows, jnp.float32), small, small)
+        segments = Segments(
+            index, jnp.zeros_like(index, jnp.uint8), jnp.zeros(rows, jnp.float32), small, small
+        )
         masks = jnp.zeros((-(-min(cells, BITS) // 32), rows), jnp.uint32)
         return cls(segments, masks, masks if cells <= BITS else masks[:1])
 
@@ -75,7 +77,9 @@ class Memory(InPlace):
             aid = _masks(bits, segments.permanence > 0, len(self.connected))
         else:
             aid = count(linked, 1) - count(lax.population_count(connected), 0)[None]
-        new = jax.tree.map(lambda part, table: part.astype(table.dtype), Memory(segments, connected, aid), self)
+        new = jax.tree.map(
+            lambda part, table: part.astype(table.dtype), Memory(segments, connected, aid), self
+        )
         return _put(self, rows, new)
 
     def overlaps(self, context: jax.Array, threshold: Any, floor: Any) -> jax.Array:
@@ -126,11 +130,16 @@ def _common(masks: jax.Array, context: jax.Array) -> jax.Array:
     if len(padded) > BITS:
         cells_by_bit = np.argsort(_bit(np.arange(len(padded))), kind="stable").reshape(BITS, -1).T
         padded = take(padded, cells_by_bit.astype(np.int32)).any(0)
-    return sum(lax.population_count(mask & word).astype(jnp.int32) for mask, word in zip(masks, _packed(padded), strict=True))  # type: ignore[return-value]
+    return sum(
+        lax.population_count(mask & word).astype(jnp.int32)
+        for mask, word in zip(masks, _packed(padded), strict=True)
+    )  # type: ignore[return-value]
 
 
 def _packed(flags: jax.Array) -> jax.Array:
-    return jnp.where(flags.reshape(-1, 32), np.uint32(1) << np.arange(32, dtype=np.uint32), 0).sum(1, dtype=jnp.uint32)
+    return jnp.where(flags.reshape(-1, 32), np.uint32(1) << np.arange(32, dtype=np.uint32), 0).sum(
+        1, dtype=jnp.uint32
+    )
 
 
 def _one_by_one(together: Any) -> Any:
@@ -150,12 +159,16 @@ def _one_by_one(together: Any) -> Any:
     return decorate
 
 
-def _recount_all(cell: jax.Array, permanence: jax.Array, context: jax.Array, threshold: Any, suspects: jax.Array) -> jax.Array:
+def _recount_all(
+    cell: jax.Array, permanence: jax.Array, context: jax.Array, threshold: Any, suspects: jax.Array
+) -> jax.Array:
     return jnp.where(suspects, _tally(cell, permanence, context, threshold), 0)
 
 
 @_one_by_one(_recount_all)
-def _recount(cell: jax.Array, permanence: jax.Array, context: jax.Array, threshold: Any, suspects: jax.Array) -> jax.Array:
+def _recount(
+    cell: jax.Array, permanence: jax.Array, context: jax.Array, threshold: Any, suspects: jax.Array
+) -> jax.Array:
     words = _packed(jnp.pad(suspects, (0, -len(suspects) % 32)))
 
     def visit(number: jax.Array, counts: jax.Array) -> jax.Array:
@@ -176,7 +189,9 @@ ROW_AXES = Memory(Segments(0, 0, 0, 0, 0), 1, 1)  # type: ignore[arg-type]
 
 def _scatter(memory: Memory, rows: jax.Array, new: Memory) -> Memory:
     def put(table: jax.Array, part: jax.Array, axis: int) -> jax.Array:
-        return table.at[(slice(None),) * axis + (rows,)].set(part, unique_indices=True, mode="promise_in_bounds")
+        return table.at[(slice(None),) * axis + (rows,)].set(
+            part, unique_indices=True, mode="promise_in_bounds"
+        )
 
     return jax.tree.map(put, memory, new, ROW_AXES)
 
@@ -186,7 +201,9 @@ def _put(memory: Memory, rows: jax.Array, new: Memory) -> Memory:
     def put_row(number: jax.Array, memory: Memory) -> Memory:
         def put(table: jax.Array, part: jax.Array, axis: int) -> jax.Array:
             row = lax.dynamic_slice_in_dim(part, number, 1, axis, allow_negative_indices=False)
-            return lax.dynamic_update_slice_in_dim(table, row, rows[number], axis, allow_negative_indices=False)
+            return lax.dynamic_update_slice_in_dim(
+                table, row, rows[number], axis, allow_negative_indices=False
+            )
 
         return jax.tree.map(put, memory, new, ROW_AXES)
 

@@ -1,0 +1,24 @@
+import os
+
+# Several devices for the lockstep layout. This must come before JAX starts.
+os.environ["JAX_NUM_CPU_DEVICES"] = "3"
+
+import jax
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """One cache for all of this test run's processes, in place of the user's own."""
+    path = str(
+        tmp_path_factory.getbasetemp().parent
+        / f"cache-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}"
+    )
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = path
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+    jax.config.update("jax_compilation_cache_dir", path)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

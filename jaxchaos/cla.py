@@ -111,8 +111,12 @@ def _run(how: Settings, key: jax.Array, units: jax.Array) -> tuple[jax.Array, ja
         )
 
     start = predictor.ignorant(predictor.columns * predictor.cells), predictor.silent()
-    (known, _), outputs = jax.lax.scan(step, start, (units, jax.random.bits(key, units.shape, jnp.uint32)))
-    return *outputs, predictor.census(known)
+    expected: jax.Array
+    anomaly: jax.Array
+    (known, _), (expected, anomaly) = jax.lax.scan(
+        step, start, (units, jax.random.bits(key, units.shape, jnp.uint32))
+    )
+    return expected, anomaly, predictor.census(known)
 
 
 _alone = jax.jit(whole(_run), compiler_options=CPU_OPTIONS)

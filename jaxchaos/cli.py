@@ -137,7 +137,7 @@ def _jax() -> Any:
     import jax
     from platformdirs import user_cache_path
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxchaos")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     return jax

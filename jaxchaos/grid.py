@@ -20,7 +20,7 @@ RANGE_KEYS = ("from", "to", "count", "scale")
 
 def flattened(grid: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
     """The keys and values of a grid. TOML reads the unquoted key `agent.hidden` as nested tables."""
-    found = []
+    found: list[tuple[str, Any]] = []
     for name, value in table("grid", grid).items():
         is_range = isinstance(value, Mapping) and any(str(each).lower() in RANGE_KEYS for each in value)
         if isinstance(value, Mapping) and not is_range:

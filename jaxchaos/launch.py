@@ -67,9 +67,8 @@ class Launch:
         self.layout, self.devices = execution.layout(options)
         if options.distributed and not jax.distributed.is_initialized():
             raise ConfigError("distributed needs jax.distributed.initialize() to be called first")
-        self.process, self.processes = (
-            (jax.process_index(), jax.process_count()) if options.distributed else (0, 1)
-        )
+        self.process = jax.process_index() if options.distributed else 0
+        self.processes = jax.process_count() if options.distributed else 1
         # Without demonstrations, which may not exist yet and barely change a lane's size.
         self.plans = [config.plan(point) for point in self.points]
         if any(self.tables[kind]["name"].startswith(registry.CUSTOM) for kind in ("agent", "env")):

@@ -83,7 +83,7 @@ def eq12(
 
     def advance(_: int, carry: tuple) -> tuple:
         x, rest, unit, log_gap = carry
-        other, _ = flat.step(x + jnp.exp(log_gap) * unit, rest)
+        other = flat.step(x + jnp.exp(log_gap) * unit, rest)[0]
         after, tangent, rest = jax.jvp(lambda x: flat.step(x, rest), (x,), (unit,), has_aux=True)
         difference, log_difference = _normalised(other - after, fallback)
         tangent, growth = _normalised(tangent, fallback)
@@ -115,7 +115,9 @@ class _Flat:
 
     def state(self, x: jax.Array, rest: list) -> Any:
         floats, others = iter(self._unravel(x)), iter(rest)
-        return self._tree.unflatten(next(floats if floating else others) for floating in self._floating)
+        return jax.tree.unflatten(
+            self._tree, [next(floats if floating else others) for floating in self._floating]
+        )
 
     def step(self, x: jax.Array, rest: list) -> tuple[jax.Array, list]:
         floats, rest = self._split(jax.tree.leaves(self._step(self.state(x, rest))))

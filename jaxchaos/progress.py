@@ -7,6 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 INTERVAL = 0.25
+FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total} lanes{postfix}, {elapsed} gone, {remaining} left"
 
 
 class Progress:
@@ -20,7 +21,7 @@ class Progress:
             total=len(shares),
             initial=min(shares.sum(), len(shares)),
             postfix="compiling",
-            bar_format="{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total} lanes{postfix}, {elapsed} gone, {remaining} left",
+            bar_format=FORMAT,
             smoothing=0,
             dynamic_ncols=True,
             disable=not (shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)),

@@ -78,7 +78,8 @@ def coerce(key: str, value: Any, kind: type, **limits: Any) -> Any:
         raise ConfigError(f"{key} must be finite, not {value}")
     if kind is int and value != int(value):  # type: ignore[call-overload]
         raise ConfigError(f"{key} must be a whole number, not {value}")
-    number = value if abs(value) > MAX_FLOAT else kind(value)
+    number: Any = value
+    number = number if abs(number) > MAX_FLOAT else kind(number)
     low, high = limits.get("low", -largest), limits.get("high", largest)
     above, below = limits.get("above", -math.inf), limits.get("below", math.inf)
     for holds, words, limit in (

@@ -138,7 +138,7 @@ def _kinds(tree: Any) -> Any:
 
 
 def _expect_same(part: str, before: Any, after: Any) -> None:
-    structures = jax.tree.structure(before), jax.tree.structure(after)
+    structures: Any = jax.tree.structure(before), jax.tree.structure(after)
     _expect(
         structures[0] == structures[1],
         f"{part} changes the state's structure from {structures[0]} to {structures[1]}",

@@ -44,7 +44,7 @@ def whole(function: Callable) -> Callable:
 
         run, leaves = core.jaxpr_as_fun(program), jax.tree.leaves(arguments)
         results = _in_one_call(run, leaves) if suits(program.jaxpr) else run(*leaves)
-        return jax.tree.structure(shapes).unflatten(results)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return traced
 

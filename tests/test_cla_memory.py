@@ -173,13 +173,14 @@ def test_top_breaks_ties_toward_the_lowest(scores):
     )
 
 
-def test_decoding_inverts_encoding():
-    coder = Coder(32, 6)
-    buckets = jnp.arange(27)
-    votes = jax.vmap(lambda bucket: jnp.zeros(32, int).at[coder.encode(None, bucket)].set(1))(buckets)
-    np.testing.assert_array_equal(jax.vmap(coder.decode, (None, 0))(None, votes), buckets)
+@pytest.mark.parametrize("scale", [0, 2])
+def test_decoding_inverts_encoding(scale):
+    coder = Coder(32, 6, scale)
+    buckets, pool = jnp.arange(27) * max(scale, 1), coder.new_pool()
+    votes = jax.vmap(lambda bucket: jnp.zeros(32, int).at[coder.encode(pool, bucket)].set(1))(buckets)
+    np.testing.assert_array_equal(jax.vmap(coder.decode, (None, 0))(pool, votes), buckets)
     np.testing.assert_array_equal(coder.bucket(coder.unit(buckets)), buckets)
-    assert coder.decode(None, jnp.zeros(32, int)) == 13
+    assert coder.decode(pool, jnp.zeros(32, int)) == buckets[13]
 
 
 def test_the_pooler_by_hand():
@@ -192,7 +193,7 @@ def test_the_pooler_by_hand():
         range(6)
     )  # All overlaps are equal.
     change = coder.adapt(pool, bucket, columns, True) - INITIAL
-    assert change[13].tolist() == [-10] * 4 + [4000] * 8  # Column 13 sees bits 22 to 33.
+    assert change[13].tolist() == [-10] * 5 + [4000] * 7  # Column 13 sees bits 21 to 32.
     assert not change[:13].any()
 
 

@@ -1,6 +1,7 @@
 """The loop's bookkeeping, and what must not depend on how lanes are run."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -123,12 +124,21 @@ def test_a_diverged_lane_is_a_failure_and_harms_no_other(layout):
     assert run.summary()["eval_goal_rate"].tolist() == [0, 1, 1]
 
 
-def test_weights_that_overflow_count_as_diverged():
-    lanes = small(
-        changes={"grid": {"agent.critic_output_rate": [1, 3e38], "agent.critic_input_rate": [3e38]}}
-    ).lanes
-    assert (lanes["status"][3:] == "diverged").all()
-    assert not lanes["success"][3:].any()
+def test_a_state_that_overflows_counts_as_diverged_even_if_the_actions_do_not():
+    class Growing(jc.Agent):
+        factor: float = 1.0
+
+        def init(self, key, task):
+            return jnp.float32(1)
+
+        def act(self, state, observation, key, training):
+            return state, 0.5 * observation.value[1:3]  # Straight for the goal.
+
+        def learn(self, state, transition, key):
+            return state * self.factor
+
+    lanes = jc.sweep(Growing(), "goal-reaching", grid={"agent.factor": [1, 10]}, steps=100).lanes
+    assert lanes[["status", "success"]].to_numpy().tolist() == [["done", True], ["diverged", False]]
 
 
 def test_evaluation_changes_no_training():

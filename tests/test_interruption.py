@@ -23,7 +23,9 @@ tables, directory, options, rank = json.loads(sys.argv[1])
 if options.get("distributed"):
     address = options.pop("address")
     jax.config.update("jax_cpu_collectives_implementation", None)  # None are needed, and gloo would open a port.
-    jax.distributed.initialize(address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address)
+    jax.distributed.initialize(
+        address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
 jc.run(tables, directory, **options)
 """
 

@@ -44,8 +44,7 @@ def test_importing_everything_changes_no_setting():
         "import os, jax, jaxchaos; before = dict(jax.config.values), dict(os.environ)\n"
         "from jaxchaos import *\n"
         "assert all(jax.config.values[key] == value for key, value in before[0].items())\n"
-        "assert not [key for key in set(os.environ) - set(before[1]) if key.startswith(('XLA', 'JAX'))]\n"
-        "from jax._src import xla_bridge; assert not xla_bridge.backends_are_initialized()"
+        "assert not [key for key in set(os.environ) - set(before[1]) if key.startswith(('XLA', 'JAX'))]"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

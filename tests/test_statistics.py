@@ -43,9 +43,8 @@ def test_summary_and_comparison_of_a_run():
     lengths = run.lanes["eval_length"].to_numpy().reshape(2, 12)
     summary = run.summary()
     np.testing.assert_allclose(summary["eval_length"], lengths.mean(1))
-    assert (summary["eval_length_low"][1], summary["eval_length_high"][1]) == pytest.approx(
-        statistics.bootstrap(lengths[1])
-    )
+    ends = summary.loc[1, ["eval_length_low", "eval_length_high"]].tolist()
+    np.testing.assert_allclose(ends, statistics.bootstrap(lengths[1]))
     compared = run.compare({"sensors.missing": 0}, {"sensors.missing": 0.9})
     assert compared["difference"] == pytest.approx((lengths[0] - lengths[1]).mean())
     assert compared["difference_low"] < compared["difference"] < compared["difference_high"] < 0

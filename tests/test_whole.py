@@ -18,8 +18,9 @@ def varied(x, unused, empty):
         i, order = (100 * y).astype(jnp.int32), jnp.argmax(y)
         parts = [
             jnp.arctan2(y, 1.0), jnp.ceil(y), jnp.cos(y), jnp.expm1(y), jnp.log1p(y), jax.nn.sigmoid(y), y**y, y[::-1],
-            jnp.round(y), lax.rsqrt(y), jnp.sign(y), jnp.sin(y), jnp.tile(y[:6], 2), y[i % 12], lax.clz(i), jnp.nextafter(y, 2),
-            lax.population_count(i), jax.nn.relu(y), jnp.outer(y, y) @ y, jax.random.normal(key, (12,)), y.argmin() + y[order],
+            jnp.round(y), lax.rsqrt(y), jnp.sign(y), jnp.sin(y), jnp.tile(y[:6], 2), y[i % 12],
+            lax.clz(i), jnp.nextafter(y, 2), y.argmin() + y[order],
+            lax.population_count(i), jax.nn.relu(y), jnp.outer(y, y) @ y, jax.random.normal(key, (12,)),
             lax.cond(order > 3, jnp.tanh, jnp.exp, y), jnp.pad(y[1:], (1, 0)), lax.clamp(0.0, y, 0.5),
         ]  # fmt: skip
         return y, jnp.stack([jnp.broadcast_to(part, 12).astype(jnp.float32) for part in parts])

@@ -39,7 +39,10 @@ def reset(s):
 
 def init(key, width):
     keys = iter(jax.random.split(key, 6))
-    draw = lambda *shape: jax.random.uniform(next(keys), shape, minval=-1, maxval=1)
+
+    def draw(*shape):
+        return jax.random.uniform(next(keys), shape, minval=-1, maxval=1)
+
     s = dict(w_in=draw(7, width), w_out=draw(2, width), v_in=draw(7, 10), v_out=draw(10))
     zero = jnp.zeros(width)
     s |= dict(c_in=s["w_in"], c_out=s["w_out"], drive=zero, fatigue=zero, out=zero)

@@ -187,7 +187,7 @@ class OffPolicy(Agent):
 
     def value(self, critic: Any, inputs: Inputs, action: jax.Array) -> jax.Array:
         now = jnp.concatenate([inputs.now, action], -1)
-        return Network(self.hidden, 1).apply(critic, now, inputs.past)[..., 0]  # type: ignore[call-overload]
+        return Network(self.hidden, 1).apply(critic, now, inputs.past)[..., 0]  # type: ignore[call-overload, return-value]
 
     def inspect(self, state: OffPolicyState, observation: Observation) -> dict[str, jax.Array]:
         return {"value": self._least_value(state.weights.critics.params, state.inputs, state.action)}

@@ -1,6 +1,7 @@
 """Means, rates and paired differences over seeds, with 95% intervals. Nothing here drops a value."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ RESAMPLES = 2000
 CHUNK = 4_000_000  # Resampled values in memory at a time.
 
 
-def wilson(successes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def wilson(successes: Any, trials: Any) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's score interval for a rate."""
     centre = (successes + Z**2 / 2) / (trials + Z**2)
     half = Z * np.sqrt(successes * (trials - successes) / trials + Z**2 / 4) / (trials + Z**2)
@@ -59,16 +60,15 @@ def censored_median(values: np.ndarray) -> np.ndarray:
 
 def paired(first: np.ndarray, second: np.ndarray, higher_is_better: bool) -> dict[str, float]:
     """The mean of `first - second`, and how often `first` is the better of a pair, a tie counting half."""
-    with np.errstate(invalid="ignore"):
-        difference = first - second
-    wins = np.where(first == second, 0.5, (difference > 0) == higher_is_better)
-    wins = np.where(np.isnan(first) | np.isnan(second), np.nan, wins)
-    found = {}
-    for name, values in ("difference", difference), ("improvement", wins):
-        with np.errstate(invalid="ignore"):
-            finite = np.isfinite(values).all()
-            ends = bootstrap(values) if finite else (np.nan, np.nan)
-        if name == "improvement" and finite:
-            ends = wilson(values.sum(), np.array(len(values)))
-        found |= {name: values.mean() if finite else np.nan, f"{name}_low": ends[0], f"{name}_high": ends[1]}
-    return {name: float(value) for name, value in found.items()}
+    with np.errstate(invalid="ignore"):  # Two lanes that never learn differ by inf - inf.
+        difference = np.where(np.isfinite(first - second), first - second, np.nan)
+    wins = np.where(first == second, 0.5, (first > second) == higher_is_better)
+    wins[np.isnan(first) | np.isnan(second)] = np.nan
+    values: list[Any] = [
+        difference.mean(),
+        *bootstrap(difference),
+        wins.mean(),
+        *wilson(wins.sum(), len(wins)),
+    ]
+    names = (name + end for name in ("difference", "improvement") for end in ("", "_low", "_high"))
+    return dict(zip(names, map(float, values), strict=True))

@@ -4,7 +4,7 @@ import dataclasses
 import queue
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -65,7 +65,7 @@ class Record(NamedTuple):
     steps: int
     share: float
     row: dict[str, Any] | None = None
-    curve: dict[str, np.ndarray] | None = None
+    curve: dict[str, Any] | None = None
 
 
 class Crew:
@@ -80,7 +80,7 @@ class Crew:
     def __init__(self, options: Options, shares: np.ndarray) -> None:
         self.options, self.shares = options, shares
         self.steps = np.zeros(len(shares), np.int64)
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self.records: queue.Queue[Record] = queue.Queue(maxsize=64)
         self.stop = threading.Event()
         self._lock = threading.Lock()

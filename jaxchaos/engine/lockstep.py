@@ -92,7 +92,7 @@ class Block:
             return
         parts, tree = jax.tree.flatten(self._once("report", leaves, tested))
         for row, job in enumerate(self.jobs):
-            report = tree.unflatten(part[row] for part in parts)
+            report = jax.tree.unflatten(tree, [part[row] for part in parts])
             crew.records.put(finished(job, [leaf[row] for leaf in leaves], report))
 
     def _program(self, stage: str, width: int) -> Any:

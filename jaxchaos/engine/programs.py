@@ -161,7 +161,9 @@ def pack(tree: Any) -> Leaves:
 def unpack(template: Any, leaves: Leaves) -> Any:
     models, tree = jax.tree.flatten(template)
     pairs = zip(models, leaves, strict=True)
-    return tree.unflatten(jax.random.wrap_key_data(leaf) if _is_key(model) else leaf for model, leaf in pairs)
+    return jax.tree.unflatten(
+        tree, [jax.random.wrap_key_data(leaf) if _is_key(model) else leaf for model, leaf in pairs]
+    )
 
 
 def _is_key(leaf: Any) -> bool:

@@ -120,7 +120,7 @@ class GoalReaching(ConfiguredEnvironment):
     def observation_space(self, params: GoalParams) -> spaces.Box:
         low = 0.0 if params.encoding == "proximity" else -0.5
         corner = np.array([low, -1, -1, low, low, low, low], np.float32)
-        return spaces.Box(corner, corner + np.float32([1, 2, 2, 1, 1, 1, 1]), (7,))
+        return spaces.Box(corner, corner + np.array([1, 2, 2, 1, 1, 1, 1], np.float32), (7,))
 
 
 def _length(vector: jax.Array) -> jax.Array:

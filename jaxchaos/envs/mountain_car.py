@@ -16,9 +16,12 @@ from jaxchaos.types import setting
 
 LEFT, RIGHT, TOP_SPEED = -1.2, 0.6, 0.07
 # The lowest and the highest start, as position and velocity. The wide ones are ours.
-STARTS = {"standard": np.float32([[-0.6, 0], [-0.4, 0]]), "wide": np.float32([[-1.1, -0.04], [0.2, 0.04]])}
+STARTS = {
+    "standard": np.array([[-0.6, 0], [-0.4, 0]], np.float32),
+    "wide": np.array([[-1.1, -0.04], [0.2, 0.04]], np.float32),
+}
 # Test start i takes each value from level (stride * i + offset) mod 50. By axis, then position and velocity.
-STRIDES, OFFSETS = np.int32([[1, 19], [21, 13]]), np.int32([[0, 0], [0, 7]])
+STRIDES, OFFSETS = np.array([[1, 19], [21, 13]], np.int32), np.array([[0, 0], [0, 7]], np.int32)
 
 
 @struct.dataclass
@@ -74,7 +77,7 @@ class MountainCar(ConfiguredEnvironment):
         )
         return CarState(time=jnp.int32(0), position=position, velocity=velocity)
 
-    def start_within(self, shares: jax.Array, params: CarParams) -> CarState:
+    def start_within(self, shares: Any, params: CarParams) -> CarState:
         """The start that lies `shares`, `[axes, 2]`, of the way through the range of starts."""
         low, high = STARTS[params.starts]
         return self.start(*(low + (high - low) * shares).T)
@@ -111,7 +114,7 @@ class MountainCar(ConfiguredEnvironment):
         return spaces.Box(-1.0, 1.0, (self.axes,))
 
     def observation_space(self, params: CarParams | None = None) -> spaces.Box:
-        low, high = np.tile(np.float32([[LEFT, -TOP_SPEED], [RIGHT, TOP_SPEED]]), self.axes)
+        low, high = np.tile(np.array([[LEFT, -TOP_SPEED], [RIGHT, TOP_SPEED]], np.float32), self.axes)
         return spaces.Box(low, high, (2 * self.axes,))
 
 

@@ -1,5 +1,9 @@
 """Orbax checkpoints of NumPy arrays, which open on any device, with checksums, which Orbax lacks."""
 
+import os
+import pickle
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -12,13 +16,19 @@ from jaxchaos.runs import files
 
 def save(path: Path, arrays: dict[str, np.ndarray]) -> dict[str, int]:
     """Writes a checkpoint, and returns the CRC-32 of each of its files."""
+    import jax
+
+    arrays = {name: array for name, array in arrays.items() if array.size}  # Orbax refuses empty ones.
     with files.saving(path):
         path.parent.mkdir(exist_ok=True)
-        # Orbax refuses empty arrays.
-        _checkpointer().save(path.resolve(), {name: array for name, array in arrays.items() if array.size})
-        return {
-            file.relative_to(path).as_posix(): _checksum(file) for file in path.rglob("*") if file.is_file()
-        }
+        if jax.process_index() == 0:
+            _checkpointer().save(path.resolve(), arrays)
+        else:
+            _save_from_outside(path, arrays)
+        # Orbax leaves the absolute path here, which a run that is passed on should not give away.
+        (path / "commit_success.txt").write_text("saved\n")
+        saved = [file for file in path.rglob("*") if file.is_file()]
+        return {file.relative_to(path).as_posix(): _checksum(file) for file in saved}
 
 
 def verify(path: Path, checksums: dict[str, int]) -> None:
@@ -42,9 +52,26 @@ def _checkpointer() -> Any:
     import jax
     import orbax.checkpoint as ocp
 
-    # Each process saves lanes of its own, and waits for no other.
+    # Each process has lanes of its own, and waits for no other.
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"process{me}")
     # Weights barely compress, and trying takes most of the time.
     handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _save_from_outside(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """On any process of a cluster but the first, Orbax silently skips NumPy arrays. A child is in no cluster."""
+    done = subprocess.run(
+        [sys.executable, "-m", __name__, path.resolve()],
+        input=pickle.dumps(arrays),
+        capture_output=True,
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,  # Ctrl-C asks for this save, and must not end it.
+    )
+    if done.returncode:
+        raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+
+
+if __name__ == "__main__":
+    _checkpointer().save(Path(sys.argv[1]), pickle.load(sys.stdin.buffer))

@@ -80,18 +80,19 @@ class Coder:
 
     @property
     def _bits(self) -> np.ndarray:
-        """`[columns, on]`: the input bit of each synapse."""
-        first = np.linspace(0, self.last_bucket, self.columns).round()
+        """`[columns, on]`: the input bit of each synapse.
+
+        The outer columns look past the ends of the input. Otherwise the extreme values could not be decoded.
+        """
+        first = (2 * np.arange(self.columns) - self.active + 1) * self.scale // 2
         return (first[:, None] + np.arange(self.on)).astype(np.int32)
 
     @property
     def _synapses_by_bit(self) -> np.ndarray:
         """For each input bit, the flat positions of its synapses, padded with the one past the last."""
-        bits = self._bits.ravel()
-        order, sizes = (
-            np.argsort(bits, kind="stable"),
-            np.bincount(bits, minlength=self.last_bucket + self.on),
-        )
-        table = np.full((len(sizes), sizes.max()), len(bits), np.int32)
-        table[np.arange(sizes.max()) < sizes[:, None]] = order
+        bits, width = self._bits.ravel(), self.last_bucket + self.on
+        real = np.flatnonzero((bits >= 0) & (bits < width))
+        sizes = np.bincount(bits[real], minlength=width)
+        table = np.full((width, sizes.max()), len(bits), np.int32)
+        table[np.arange(sizes.max()) < sizes[:, None]] = real[np.argsort(bits[real], kind="stable")]
         return table

@@ -158,7 +158,7 @@ class Predictor:
         salt: Any = 0,
     ) -> tuple[Knowledge, Activity, jax.Array]:
         """The sequence memory's step, for the distinct active `columns`, region by region."""
-        slots = np.arange(self.segments, dtype=np.int32)[:, None]
+        slots = jnp.arange(self.segments, dtype=jnp.int32)[:, None]
         # A column's best segment has the highest key: by case, then by score, then by lowest slot.
         best = _key(jnp.where(overlaps >= rule.activation, PREDICTED, NO_CONTEXT), overlaps, slots).max(0)
         keys = take(best, columns)

@@ -97,7 +97,7 @@ class Memory(InPlace):
         return _tally(take(self.segments.cell, rows), take(self.segments.permanence, rows), context, 1)
 
 
-def take(table: jax.Array, rows: jax.Array) -> jax.Array:
+def take(table: jax.Array, rows: Any) -> jax.Array:
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -122,7 +122,7 @@ def _bit(cell: Any) -> Any:
 
 def _masks(bits: jax.Array, flags: jax.Array, words: int) -> jax.Array:
     ones = jnp.where(flags, jnp.uint32(1) << (bits & 31).astype(jnp.uint32), 0)
-    return jnp.bitwise_or.reduce(jnp.where(bits >> 5 == jnp.arange(words)[:, None, None], ones, 0), -1)
+    return jnp.bitwise_or.reduce(jnp.where(bits >> 5 == jnp.arange(words)[:, None, None], ones, 0), axis=-1)
 
 
 def _common(masks: jax.Array, context: jax.Array) -> jax.Array:

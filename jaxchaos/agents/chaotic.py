@@ -16,6 +16,7 @@ from jaxchaos.task import Bounds, Task
 from jaxchaos.types import Agent, Observation, Transition, setting
 
 VECTOR = 16  # Floats in a cache line, and in the widest CPU register.
+NARROWEST = 48  # LLVM unrolls a shorter loop into scalar code, which is slower than this many.
 
 
 class Layers(NamedTuple):
@@ -184,10 +185,14 @@ class ChaoticActorCritic(Agent):
         return {"hidden": state.neurons.output, "value": self.value(state, observation.value)}
 
     def widen(self, state: ChaoticState) -> ChaoticState:
-        return _resized(state, -(-self.hidden // VECTOR) * VECTOR, -(-self.critic_hidden // VECTOR) * VECTOR)
+        return _resized(state, max(_whole_vectors(self.hidden), NARROWEST), _whole_vectors(self.critic_hidden))
 
     def narrow(self, state: ChaoticState) -> ChaoticState:
         return _resized(state, self.hidden, self.critic_hidden)
+
+
+def _whole_vectors(width: int) -> int:
+    return -(-width // VECTOR) * VECTOR
 
 
 def _resized(state: ChaoticState, hidden: int, critic_hidden: int) -> ChaoticState:

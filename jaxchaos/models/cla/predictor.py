@@ -117,8 +117,7 @@ class Predictor:
         for region, pool in zip(jnp.split(overlaps, self.values, axis=1), known.pools, strict=True):
             threshold = rule.activation
             if ranked is not None:
-                nth = last_true(lambda least, region=region: count(region >= least) >= rank, SLOTS)  # type: ignore[misc]
-                threshold = jnp.where(ranked, jnp.maximum(nth, 1), threshold)
+                threshold = jax.lax.cond(ranked, _ranked_threshold, lambda *_: jnp.int32(rule.activation), region, rank)
             votes = count(region.reshape(-1, self.cells, self.coder.columns).max(0) >= threshold, 0)
             buckets.append(self.coder.decode(pool, votes))
             voted.append(votes.any())
@@ -235,6 +234,11 @@ class Predictor:
         return Knowledge(
             known.memory.written(rows, new, rule.connected), known.pools, known.evictions + count(evicted)
         )
+
+
+def _ranked_threshold(overlaps: jax.Array, rank: Any) -> jax.Array:
+    """The `rank`-th largest overlap, and at least 1."""
+    return jnp.maximum(last_true(lambda least: count(overlaps >= least) >= rank, SLOTS), 1)
 
 
 def joined(*activities: Activity) -> Activity:

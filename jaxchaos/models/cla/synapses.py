@@ -6,6 +6,7 @@ to `BITS` cells the masks are exact. With more, cells share bits, the masks give
 segments that pass it are counted from their rows.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -169,13 +170,15 @@ def _recount_all(
 def _recount(
     cell: jax.Array, permanence: jax.Array, context: jax.Array, threshold: Any, suspects: jax.Array
 ) -> jax.Array:
-    words = _packed(jnp.pad(suspects, (0, -len(suspects) % 32)))
+    # Bit b of word w is row b * words + w: packed this way round, it is vectorised.
+    planes = jnp.pad(suspects, (0, -len(suspects) % 32)).reshape(32, -1)
+    words = functools.reduce(jnp.bitwise_or, (plane.astype(jnp.uint32) << bit for bit, plane in enumerate(planes)))
 
     def visit(number: jax.Array, counts: jax.Array) -> jax.Array:
         def highest(carry: tuple) -> tuple:
             word, counts = carry
             place = 31 - lax.clz(word)
-            row = 32 * number + place.astype(jnp.int32)
+            row = len(words) * place.astype(jnp.int32) + number
             exact = _tally(cell[row], permanence[row], context, threshold)
             return word ^ (1 << place), lax.dynamic_update_index_in_dim(counts, exact, row, 0)
 

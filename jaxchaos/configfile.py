@@ -52,13 +52,23 @@ def parts(tables: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for name, own in table("sweeps", shared.pop("sweeps", {})).items():
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name) or name == "figures":
             raise ConfigError(f"the sweep {name!r} needs a name of a-z, 0-9, - and _, other than 'figures'")
-        found[name] = shared | {
-            key: shared[key] | value
-            if all(isinstance(each.get(key), dict) for each in (shared, own))
-            else value
-            for key, value in table(f"sweeps.{name}", own, SWEEP_KEYS).items()
-        }
+        found[name] = dict(shared)
+        for key, value in table(f"sweeps.{name}", own, SWEEP_KEYS).items():
+            found[name][key] = _merged(key, shared.get(key, {}), value) if key in TABLES else value
     return found
+
+
+def _merged(name: str, old: Any, new: Any) -> dict[str, Any]:
+    """Two forms of the table `name` as one, with the keys of `new` in the place of their twins."""
+
+    def fields(given: Any) -> dict[str, Any]:
+        if name in ("agent", "env") and not isinstance(given, Mapping):
+            return {"name": given}
+        return dict(grids.flattened(given)) if name == "grid" else table(name, given)
+
+    merged = fields(old)
+    twins = {spelling(key): key for key in merged}
+    return merged | {twins.pop(spelling(key), key): value for key, value in fields(new).items()}
 
 
 def overridden(tables: Mapping[str, Any], assignments: list[str]) -> dict[str, Any]:
@@ -100,11 +110,9 @@ def _assign(tables: dict[str, Any], name: str, field: str, value: Any) -> None:
     if not field:
         tables[name] = value
         return
-    grid = dict(grids.flattened(tables.get("grid", {})))
-    # Setting a swept key narrows the grid to that value, where the grid would otherwise hide it.
-    if spelling(f"{name}.{field}") in map(spelling, grid):
-        name, field, value = "grid", f"{name}.{field}", value if name == "agent" or name == "env" else [value]
-    old = tables.get(name, {})
-    old = grid if name == "grid" else {"name": old} if isinstance(old, str) else table(name, old)
-    field = next((key for key in old if spelling(key) == spelling(field)), field)
-    tables[name] = old | {field: value}
+    key = f"{name}.{field}"
+    swept = [spelling(each) for each, _ in grids.flattened(tables.get("grid", {}))]
+    # A swept key narrows the grid, which would otherwise hide it. A key for one sensor exists only there.
+    if spelling(key) in swept or (name == "sensors" and "." in field):
+        name, field, value = "grid", key, [value] if name == "sensors" else value
+    tables[name] = _merged(name, tables.get(name, {}), {field: value})

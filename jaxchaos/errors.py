@@ -12,6 +12,10 @@ class StorageError(RuntimeError):
     """A run's files are damaged or cannot be written."""
 
 
+class DamageError(StorageError):
+    """A file is missing or its content is wrong, so what it held must be computed again."""
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> ConfigError:
     """The error for a name that is not among `valid`, with the nearest one that is."""
     names = list(valid)

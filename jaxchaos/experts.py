@@ -12,13 +12,38 @@ from jaxchaos import registry
 from jaxchaos.config import Config
 from jaxchaos.engine import loop, rollout
 from jaxchaos.envs.demonstrations import ARRAYS, Demonstrations, Recording
+from jaxchaos.envs.mountain_car import MountainCar
 from jaxchaos.errors import ConfigError
 from jaxchaos.runs.lane import Lane
 from jaxchaos.runs.run import Run, load
 from jaxchaos.sensors import Sensors
+from jaxchaos.settings import spelling
 
 ATTEMPTS = 10  # Episodes to play for each one wanted, before giving up.
 SEED = loop.MAX_SEED  # No lane has it, so the expert meets other starts than any evaluation.
+
+
+def check(config: Config, siblings: dict[str, Config | None]) -> None:
+    """Refuses an expert that cannot serve. `siblings` are a study's sweeps, None unless they come earlier."""
+    wanted = config.demonstrations
+    assert wanted is not None
+    if wanted.arrays is not None:
+        config.plan({}, _filtered(wanted.arrays, wanted.shorter_than))
+    elif wanted.expert.startswith(ARRAYS):
+        raise ConfigError(
+            "demonstrations.expert stands for arrays that this directory lacks: give them again"
+        )
+    elif wanted.expert == "scripted":
+        if not isinstance(config.env, MountainCar):
+            raise ConfigError(
+                "only the mountain cars have a scripted expert: give demonstrations.expert a run"
+            )
+    elif spelling(wanted.expert) not in map(spelling, siblings):
+        _lane(config, wanted.expert)
+    elif (teacher := _sibling(wanted, siblings)) is None:
+        raise ConfigError(f"its expert, the sweep {wanted.expert}, must come before it")
+    else:
+        _check_env(config, registry.name_of(teacher.env))
 
 
 def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Recording:
@@ -31,19 +56,11 @@ def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Rec
     assert wanted is not None
     if wanted.arrays is not None:
         return _filtered(wanted.arrays, wanted.shorter_than)
-    if wanted.expert.startswith(ARRAYS):
-        raise ConfigError(
-            "demonstrations.expert stands for arrays that this directory does not hold: give them again"
-        )
-    lane = None if wanted.expert == "scripted" else _lane(config, wanted, siblings)
-    agent: Any = registry.agent("hold") if lane is None else lane.agent
+    lane = None if wanted.expert == "scripted" else _lane(config, _sibling(wanted, siblings) or wanted.expert)
+    agent = registry.agent("hold") if lane is None else lane.agent
     world = {key: value for key, value in point.items() if key.startswith("env.")}
-    try:
-        plan = dataclasses.replace(
-            config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1}
-        ).plan(world)
-    except ConfigError as error:
-        raise ConfigError(f"demonstrations.expert: {error}; give the path of a trained run") from error
+    solo = dataclasses.replace(config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1})
+    plan = solo.plan(world)
     phase = plan.seeded(SEED).evaluation
     limit = min(phase.task.params.max_steps_in_episode, wanted.shorter_than or np.inf)
     params = phase.task.params.replace(max_steps_in_episode=np.int32(limit))
@@ -64,19 +81,27 @@ def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Rec
     return Recording.of(episodes)
 
 
-def _lane(config: Config, wanted: Demonstrations, siblings: dict[str, Path]) -> Lane:
+def _sibling(wanted: Demonstrations, siblings: dict[str, Any]) -> Any:
+    return {spelling(name): each for name, each in siblings.items()}.get(spelling(wanted.expert))
+
+
+def _check_env(config: Config, theirs: str) -> None:
+    if theirs != (ours := registry.name_of(config.env)):
+        raise ConfigError(f"demonstrations.expert is trained on {theirs}, not on {ours}")
+
+
+def _lane(config: Config, path: str | Path) -> Lane:
+    wanted = config.demonstrations
+    assert wanted is not None
     try:
-        run = load(siblings.get(wanted.expert, wanted.expert))
+        run = load(path, env=config.env)
     except ConfigError as error:
         raise ConfigError(
             f'demonstrations.expert must be "scripted" or the path of a run, but {error}'
         ) from error
     if not isinstance(run, Run) or not run.finished:
-        raise ConfigError(f"demonstrations.expert must be one finished sweep, and {wanted.expert} is not")
-    theirs, ours = run.config["env"]["name"], registry.name_of(config.env)
-    if theirs != ours:
-        raise ConfigError(f"the expert in {wanted.expert} was trained on {theirs}, not on {ours}")
-    run.own["env"] = config.env if ours.startswith(registry.CUSTOM) else None
+        raise ConfigError(f"demonstrations.expert must be one finished sweep, and {path} is not")
+    _check_env(config, run.config["env"]["name"])
     return run.best(wanted.point) if wanted.seed is None else run.lane(wanted.point, wanted.seed)
 
 

@@ -22,10 +22,10 @@ from jaxchaos import grid as grids
 from jaxchaos.config import Config
 from jaxchaos.engine import execution, lockstep
 from jaxchaos.engine.jobs import Crew, Job, Options, Record
-from jaxchaos.engine.loop import Plan
+from jaxchaos.engine.loop import MAX_SEED, Plan
 from jaxchaos.engine.programs import Family, family_of
 from jaxchaos.envs.demonstrations import Recording
-from jaxchaos.errors import ConfigError, StorageError
+from jaxchaos.errors import ConfigError, DamageError
 from jaxchaos.progress import Progress
 from jaxchaos.runs import directory, pieces, recordings
 from jaxchaos.runs.lane import restored
@@ -103,24 +103,39 @@ class Launch:
                 f"the sweep does not fit: it has {self.estimate}, and this machine has {_size(memory)} of memory "
                 f"and {_size(disk)} free under {nearest}"
             )
+        if self.config.first_seed + self.config.seeds > MAX_SEED:
+            raise ConfigError(f"first_seed plus seeds must be at most {MAX_SEED:,}")
         return needed
+
+    def check_expert(self, siblings: dict[str, Config | None]) -> None:
+        """`siblings` are the sweeps of the study, with None for this one and those after it."""
+        if self._unrecorded():
+            experts.check(self.config, siblings)
 
     @contextlib.contextmanager
     def completed(self, siblings: dict[str, Path]) -> Iterator[None]:
         """Computes what is lacking, and holds the directory's lock until the block ends."""
         with contextlib.ExitStack() as stack:
             if self.process == 0:
-                fresh = self._demonstrations(siblings)
+                fresh = [
+                    (point, experts.record(self.config, point, siblings)) for point in self._unrecorded()
+                ]
+                for point, recording in fresh:
+                    self._check_recording(point, recording)
                 record = stack.enter_context(directory.claimed(self.root, self.tables))
                 for point, recording in fresh:
                     recordings.save(self.root, point, recording)
-                index = Index(self.root, self.tables, verify=True)
-                for name, error in index.damaged.items():
-                    log.warning("%s; recomputing it", str(error).split(". Running")[0])
-                    pieces.remove(self.root, name)
+                    name = recordings.path(self.root, point).name
+                    record.setdefault("demonstrations", {})[name] = recording.digest()
+                    directory.write_record(self.root, record)
             self._barrier("claimed")
-            if self.process > 0:
-                index = Index(self.root, self.tables)
+            index = Index(self.root, self.tables, verify=True)
+            if self.process == 0:
+                if problems := list((index.damaged | index.spoilt).values()):
+                    first = str(problems[0]).split(". ")[0]
+                    log.warning("Recomputing the lanes of %d damaged piece(s): %s", len(problems), first)
+                for name in index.damaged:
+                    pieces.remove(self.root, name)
             jobs, crew = self._jobs(index), Crew(self.options, index.shares.copy())
             self._barrier("read")
             with execution.deferring_signals(crew.stop):
@@ -131,28 +146,38 @@ class Launch:
                     directory.write_record(self.root, record)
             self._barrier("computed")
             if self.process == 0 and self.processes > 1:
-                Index(self.root, self.tables).prune()
+                Index(self.root, self.tables, verify=bool(index.spoilt)).prune()
             self._barrier("pruned")
             yield
 
-    def _demonstrations(self, siblings: dict[str, Path]) -> list[tuple[grids.Point, Recording]]:
-        """Records those that the directory lacks."""
-        fresh = []
-        worlds = {recordings.path(self.root, point): point for point in self.points}
-        for point in worlds.values() if self.config.demonstrations else ():
+    @functools.cached_property
+    def _worlds(self) -> dict[Path, grids.Point]:
+        """A grid point for each file of demonstrations."""
+        return {recordings.path(self.root, each): each for each in self.points if self.config.demonstrations}
+
+    def _unrecorded(self) -> list[grids.Point]:
+        lacking = []
+        for point in self._worlds.values():
             try:
                 recordings.load(self.root, point)
-            except StorageError:
-                fresh.append((point, experts.record(self.config, point, siblings)))
-                self.config.plan(*fresh[-1])  # Checks that they suit the environment.
-        return fresh
+            except DamageError:
+                lacking.append(point)
+        return lacking
+
+    def _check_recording(self, point: grids.Point, recording: Recording) -> None:
+        self.config.plan(point, recording)
+        path = recordings.path(self.root, point)
+        if (self.stored or {}).get("demonstrations", {}).get(path.name) not in (None, recording.digest()):
+            raise ConfigError(
+                f"{path} is lost, and the expert now gives other demonstrations than the stored lanes saw: "
+                "restore the file, or choose another directory"
+            )
 
     def _jobs(self, index: Index) -> Iterator[Job]:
         """This process's unfinished lanes: those under way, then the rest, seed by seed."""
         config, plans = self.config, self.plans
         if config.demonstrations:
-            worlds = {recordings.path(self.root, point): point for point in self.points}
-            loaded = {path: recordings.load(self.root, point) for path, point in worlds.items()}
+            loaded = {path: recordings.load(self.root, point) for path, point in self._worlds.items()}
             plans = [config.plan(point, loaded[recordings.path(self.root, point)]) for point in self.points]
         kinds: list[tuple[Family, Plan]] = [(family_of(plan), plan) for plan in plans]
 

@@ -1,11 +1,13 @@
 """The names of the built-in agents and environments. A stored run can name nothing else."""
 
+import dataclasses
 import functools
+import zlib
 from typing import Any
 
 import jaxchaos
 from jaxchaos.errors import ConfigError
-from jaxchaos.settings import choose
+from jaxchaos.settings import choose, plain
 
 AGENTS = {
     "chaotic": "ChaoticActorCritic",
@@ -44,9 +46,19 @@ def name_of(instance: Any) -> str:
     names = {class_name: name for name, class_name in (AGENTS | ENVS).items()}
     if package == "jaxchaos" and kind.__name__ in names:
         return names[kind.__name__]
-    if package == "gymnax" and f"gymnax:{instance.name}" in _gymnax_names():
-        return f"gymnax:{instance.name}"
-    return CUSTOM + kind.__name__
+    public = f"gymnax:{getattr(instance, 'name', '')}"
+    if package == "gymnax" and public in _gymnax_names() and _arguments(instance) == _arguments(_env(public)):
+        return public
+    return CUSTOM + kind.__name__ + ("" if dataclasses.is_dataclass(instance) else _arguments(instance))
+
+
+def _arguments(env: Any) -> str:
+    """The numbers and text that an environment keeps outside its parameters, which are part of its name."""
+    shown = []
+    for name, value in sorted(vars(env).items()):
+        if isinstance(value := plain(value), int | float | str | list) and "<" not in (text := repr(value)):
+            shown.append(f"{name}={text if len(text) < 40 else zlib.crc32(text.encode())}")
+    return f"({', '.join(shown)})" if shown else ""
 
 
 @functools.cache  # Two equal gymnax environments compare unequal, and would each be compiled.

@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxchaos import configfile, figures, registry, settings
+from jaxchaos import configfile, settings
 from jaxchaos.config import Config
 from jaxchaos.engine.jobs import Options
 from jaxchaos.errors import ConfigError
 from jaxchaos.experiments import presets
+from jaxchaos.figures import check_figures, plot
 from jaxchaos.launch import Estimate, Launch
 from jaxchaos.runs import directory as directories
-from jaxchaos.runs.run import Run, load
+from jaxchaos.runs.run import Run, Study, load
 
 
 def sweep(
@@ -31,6 +32,7 @@ def sweep(
     demonstrations: Mapping[str, Any] | None = None,
     first_seed: int = 0,
     bins: int = 100,
+    figures: str | None = None,
     directory: str | Path | None = None,
     **options: Any,
 ) -> Run:
@@ -43,13 +45,14 @@ def sweep(
         episodes, steps: A lane stops at whichever budget it meets first. One is enough.
         sensors, evaluation, demonstrations: The tables of a sweep file.
         bins: The most points in a learning curve.
+        figures: Which set to draw into `directory`, or `"none"`.
         directory: Where the run is kept. The same call again resumes it, and more seeds or grid values
             extend it. Without one, the run's files last as long as the returned object.
         **options: The fields of `jaxchaos.engine.jobs.Options`, such as `workers` and `layout`.
     """
     tables = {"agent": agent, "env": env, "grid": grid, "seeds": seeds, "episodes": episodes, "steps": steps}
     tables |= {"sensors": sensors, "evaluation": evaluation, "demonstrations": demonstrations}
-    return run(tables | {"first_seed": first_seed, "bins": bins}, directory, **options)
+    return run(tables | {"first_seed": first_seed, "bins": bins, "figures": figures}, directory, **options)
 
 
 def exponents(
@@ -111,23 +114,26 @@ def _prepared(
 ) -> tuple[dict[str, Launch], Any]:
     """The checked launches, and the tables of the study that they make up, if they do."""
     tables = configfile.overridden(
-        source if isinstance(source, Mapping) else presets.resolve(source), list(changes)
+        source if isinstance(source, Mapping) else presets.resolve(source),
+        [changes] if isinstance(changes, str) else list(changes),
     )
     how = settings.updated(Options(), options, "")
-    figures.check(tables.get("figures"))
-    parts, launches, disk = configfile.parts(tables), {}, 0
+    check_figures(tables.get("figures"))
+    parts, disk = configfile.parts(tables), 0
+    launches: dict[str, Launch] = {}
     for name, part in (parts or {"": tables}).items():
         try:
-            launches[name] = Launch(Config.read(part), root / name, how)
-            disk = launches[name].check_room(disk)
-            wanted = launches[name].config.demonstrations
-            if wanted and wanted.expert in parts and wanted.expert not in list(launches)[:-1]:
-                raise ConfigError(f"its expert, the sweep {wanted.expert}, must come before it")
+            launch = Launch(Config.read(part), root / name, how)
+            disk = launch.check_room(disk)
+            launch.check_expert({each: launches[each].config if each in launches else None for each in parts})
+            launches[name] = launch
+        except OSError as error:
+            raise ConfigError(f"cannot use {root}: {error.strerror}") from error
         except ConfigError as error:
             raise ConfigError(f"in the sweep {name}: {error}" if name else str(error)) from None
     if not parts:
         return launches, None
-    study: dict[str, Any] = {"figures": figures.check(tables.get("figures"))}
+    study: dict[str, Any] = {"figures": check_figures(tables.get("figures"))}
     study["sweeps"] = {name: launch.tables for name, launch in launches.items()}
     directories.inspect(root, study)
     return launches, study
@@ -137,22 +143,16 @@ def _carry_out(source: Any, root: Path, changes: Sequence[str], options: dict, k
     launches, study = _prepared(source, root, changes, options)
     leads = next(iter(launches.values())).process == 0
     with directories.claimed(root, study) if study and leads else contextlib.nullcontext():
-        for launch in launches.values():
-            with launch.completed({name: root / name for name in launches if name}):
+        runs = {}
+        for name, launch in launches.items():
+            with launch.completed({each: root / each for each in launches if each}):
                 config = launch.config
-                own = {"agent": config.agent, "env": (config.env, config.params)}
-                custom = {
-                    kind: each
-                    for kind, each in own.items()
-                    if launch.tables[kind]["name"].startswith(registry.CUSTOM)
-                }
-                result = load(launch.root, **custom)
+                runs[name] = load(launch.root, agent=config.agent, env=(config.env, config.params))
                 if kept and leads:
-                    result.export()
-        if study:
-            result = load(root)
-            if kept and leads:
-                result.export()
-        if kept and leads:
-            figures.plot(result)
+                    runs[name].export()
+        result: Any = Study(root, study, runs) if study else runs[""]
+        if kept and leads and study:
+            result.export()
+        if kept and leads and check_figures(result.config.get("figures")) != "none":
+            plot(result)
     return result

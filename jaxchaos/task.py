@@ -77,6 +77,13 @@ class Task(struct.PyTreeNode):
         """The mean episode length that counts as success, or None if the task defines none."""
         return getattr(self.params, "success_length", None)
 
+    def miss_penalty(self) -> Any:
+        """Steps to add to an episode that runs out of time, when judging success.
+
+        It then counts as at least 20 times the success length, so a short time limit cannot make a success.
+        """
+        return (20 * self.success_length - self.params.max_steps_in_episode).clip(0, 1e7)
+
     def check(self) -> None:
         """Raises `ConfigError` if the parameters or the faults make no sense for this environment."""
         coerce("env.max_steps_in_episode", self.params.max_steps_in_episode, int, low=1)

@@ -1,5 +1,7 @@
 """ACLA, demonstrations, and the CLA as a predictor of series."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -95,6 +97,35 @@ def test_demonstrations_come_from_the_best_lane_of_a_run(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, recording, recorded(episodes=4))
     assert recording.terminated.nonzero()[0].tolist() == (recording.bounds[1:] - 1).tolist()
     assert len(set(recording.value[recording.bounds[:-1], 0])) == 4
+
+
+@pytest.mark.parametrize(
+    ("env", "expert", "message"),
+    [
+        ("mountain-car", "typo", "does not exist"),
+        ("mountain-car", "Later", "must come before it"),
+        ("mountain-car-3d", "First", "trained on mountain-car,"),
+        ("gymnax:Pendulum-v1", "scripted", "only the mountain cars"),
+    ],
+)
+def test_a_bad_expert_is_refused_before_any_sweep_runs(tmp_path, env, expert, message):
+    other = {"agent": "hold", "env": "mountain-car"}
+    pupil = {"agent": "replay", "env": env, "episodes": 1, "demonstrations": {"expert": expert}}
+    with pytest.raises(jc.ConfigError, match=message):
+        jc.estimate({"sweeps": {"first": other, "pupil": pupil, "later": other}}, tmp_path)
+
+
+def test_lost_demonstrations_are_not_replaced_by_others(tmp_path):
+    teacher, pupil = tmp_path / "teacher", tmp_path / "pupil"
+    lessons = {"episodes": 1, "demonstrations": {"expert": teacher, "episodes": 1, "shorter_than": 0}}
+    jc.sweep("idle", "mountain-car", directory=teacher, figures="none")
+    for _ in range(2):
+        jc.sweep("replay", "mountain-car", directory=pupil, figures="none", **lessons)
+        shutil.rmtree(pupil / "demonstrations")
+    shutil.rmtree(teacher)
+    jc.sweep("random", "mountain-car", directory=teacher, figures="none")
+    with pytest.raises(jc.ConfigError, match="other demonstrations"):
+        jc.sweep("replay", "mountain-car", directory=pupil, seeds=2, **lessons)
 
 
 def test_too_few_good_episodes_is_a_clear_error(tmp_path):

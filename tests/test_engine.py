@@ -141,6 +141,12 @@ def test_a_state_that_overflows_counts_as_diverged_even_if_the_actions_do_not():
     assert lanes[["status", "success"]].to_numpy().tolist() == [["done", True], ["diverged", False]]
 
 
+def test_a_short_time_limit_makes_no_success():
+    lanes = jc.sweep("idle", jc.GoalReaching(max_steps_in_episode=30), episodes=100).lanes
+    assert lanes[["eval_length", "success"]].to_numpy().tolist() == [[30, False]]
+    assert lanes["steps_to_learn"].isna().all()
+
+
 def test_evaluation_changes_no_training():
     np.testing.assert_equal(
         *(small(changes={"evaluation": {"episodes": n}}).lane({RANGE: 2}).arrays for n in (0, 9))
@@ -159,6 +165,9 @@ def test_retraining_repeats_the_lane():
     jax.tree.map(np.testing.assert_array_equal, again.state, lane.state)
     np.testing.assert_array_equal(again.history["length"], run.curves["length"].sel({RANGE: 2, "seed": 1}))
     assert lane.history is None
+    assert small(changes={"steps": 5}).lane({RANGE: 2}).retrain(9).history.sizes["episode"] == 9
+    with pytest.raises(jc.ConfigError, match="a state of this environment"):
+        lane.rollout(starts=[[0, 0]])
 
 
 def test_a_rollout_repeats_the_evaluation():

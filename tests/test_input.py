@@ -127,6 +127,20 @@ def test_set(tmp_path):
     assert (found["grid"]["agent.hidden"], found["grid"]["agent.actor_rate"]) == ([16], [1e-4, 1e-3, 1e-2])
 
 
+def test_a_study_merges_tables_however_they_are_spelt():
+    shared = {
+        "agent": {"Hidden": 3},
+        "grid": {"env": {"power": [1, 2]}},
+        "sensors": {"missing": 0.5, "noise": 1},
+    }
+    own = {"agent": "td3", "grid": {"env": {"gravity": [3]}}, "Sensors": {"Noise": 0.1}}
+    assert configfile.parts(shared | {"sweeps": {"a": own}})["a"] == {
+        "agent": {"Hidden": 3, "name": "td3"},
+        "grid": {"env.power": [1, 2], "env.gravity": [3]},
+        "sensors": {"missing": 0.5, "noise": 0.1},
+    }
+
+
 def test_set_reaches_one_sweep_of_a_study_or_all():
     sweeps = configfile.overridden(presets.resolve("acla-quick"), ["seeds=7", "sweeps.acla.agent.alpha=2"])[
         "sweeps"
@@ -163,6 +177,7 @@ def test_an_object_s_fields_are_checked_too():
 
 def test_the_commands_as_a_user_runs_them(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("COLUMNS", "100")
     quick = ["run", "Refractoriness_Quick", "--out", "~/my run", "--set", "seeds=2", "--set", "episodes=100"]
     assert main([*quick, "--dry-run"]) == 0
     assert "8 lanes" in capsys.readouterr().out

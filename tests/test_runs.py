@@ -5,13 +5,15 @@ import gc
 import json
 import shutil
 import tomllib
+from pathlib import Path
+from unittest.mock import Mock
 
 import filelock
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import CORRIDOR, RANGE, Counter, assert_same_run, flip_a_bit, small, snapshot
+from helpers import CORRIDOR, RANGE, Corridor, Counter, assert_same_run, flip_a_bit, small, snapshot
 
 import jaxchaos as jc
 from jaxchaos.runs import checkpoints, directory
@@ -158,6 +160,41 @@ def test_a_failed_save_stops_the_run_and_loses_nothing(root, monkeypatch):
     assert "unfinished, with 6 of 400 lanes" in str(unfinished)
     assert small(root, {"seeds": 200}).finished
     assert len(list((root / "checkpoints").iterdir())) == len(list((root / "results").iterdir()))
+
+
+def test_results_without_checkpoints_stay_until_they_are_replaced(root, monkeypatch):
+    before = jc.load(root).lanes
+    shutil.rmtree(root / "checkpoints")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("jaxchaos.engine.execution.execute", Mock(side_effect=KeyboardInterrupt))
+        small(root)
+    assert jc.load(root).lanes.equals(before)
+    assert_same_run(small(root), small())
+    assert len(list((root / "results").iterdir())) == 1
+
+
+def test_a_file_that_cannot_be_read_is_not_taken_for_damaged(root, monkeypatch):
+    before, read = snapshot(root / "results"), Path.read_bytes
+
+    def failing(path):
+        return read(path) if path.suffix != ".npz" else Mock(side_effect=OSError(errno.EIO, "I/O error"))()
+
+    with monkeypatch.context() as patch, pytest.raises(jc.StorageError, match=r"cannot read .*I/O error"):
+        patch.setattr(Path, "read_bytes", failing)
+        small(root)
+    assert snapshot(root / "results") == before
+
+
+def test_an_environment_s_own_attributes_tell_runs_apart(tmp_path):
+    class Scaled(Corridor):
+        def __init__(self, scale):
+            self.scale = scale
+
+    tables = {"agent": "idle", "figures": "none", "sweeps": {"a": {}}}
+    assert jc.run(tables | {"env": Scaled(1.0)}, tmp_path)["a"].lane().rollout()["length"] == 3
+    assert jc.load(tmp_path, env=Scaled(1.0))["a"].lane().rollout()["length"] == 3
+    with pytest.raises(jc.ConfigError, match=r"Scaled\(scale=1.0\) there"):
+        jc.run(tables | {"env": Scaled(2.0), "seeds": 2}, tmp_path)
 
 
 def test_a_newer_format_is_refused_by_name(root):

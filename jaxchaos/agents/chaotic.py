@@ -185,7 +185,9 @@ class ChaoticActorCritic(Agent):
         return {"hidden": state.neurons.output, "value": self.value(state, observation.value)}
 
     def widen(self, state: ChaoticState) -> ChaoticState:
-        return _resized(state, max(_whole_vectors(self.hidden), NARROWEST), _whole_vectors(self.critic_hidden))
+        return _resized(
+            state, max(_whole_vectors(self.hidden), NARROWEST), _whole_vectors(self.critic_hidden)
+        )
 
     def narrow(self, state: ChaoticState) -> ChaoticState:
         return _resized(state, self.hidden, self.critic_hidden)

@@ -38,7 +38,7 @@ def curves(run: Any, measure: str | None = None) -> Canvas:
 
     Where a lane has no episode in a bin, as after it is capped, its last value stands in.
     """
-    data = run.curves
+    data = _single(run).curves
     default = "length" if (data["goal_rate"] > 0).any() else "return"
     measure = choose("measure", measure or default, ("length", "return", "goal_rate"))
     axis = data[measure].dims[-1]
@@ -169,8 +169,14 @@ def _chosen(run: Any, *given: str | None) -> list[str]:
     return [each or rest.pop(0) for each in named] + rest
 
 
+def _single(run: Any) -> Any:
+    if isinstance(run, Mapping | str) or run.lanes.empty:
+        raise ConfigError("this figure needs one run with finished lanes: jc.load(path), or study[name]")
+    return run
+
+
 def _measure(run: Any, measure: str) -> str:
-    return choose("measure", measure, tables.measures(run.lanes, list(run.grid)))
+    return choose("measure", measure, tables.measures(_single(run).lanes, list(run.grid)))
 
 
 def _headline(run: Any) -> list[str]:

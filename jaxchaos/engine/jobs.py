@@ -120,7 +120,8 @@ def finished(job: Job, leaves: Leaves, report: tuple[Any, Tally, Tally, dict]) -
         **dict(zip(("eval_length", "eval_return", "eval_goal_rate"), scores, strict=True)),
     }
     if task.success_length is not None and job.plan.evaluation.episodes > 0:
-        row["success"] = bool(not tested.diverged and scores[0] <= task.success_length)
+        judged = scores[0] + (1 - scores[2]) * task.miss_penalty()
+        row["success"] = bool(not tested.diverged and judged <= task.success_length)
     row |= {name: np.nan if tested.diverged else float(value) for name, value in measures.items()}
     if job.plan.training.task.success_length is not None:
         row["steps_to_learn"] = float(trained.steps_to_learn) or np.nan

@@ -145,9 +145,9 @@ def turn_over(phase: Phase, carry: Carry) -> Carry:
     episodes, window = tally.episodes + booked, tally.window + booked * episode.length
     closed, learnt = booked & (episodes % WINDOW == 0), tally.steps_to_learn
     if phase.task.success_length is not None:
-        learnt = jnp.where(
-            closed & (learnt == 0) & (window <= WINDOW * phase.task.success_length), carry.steps, learnt
-        )
+        window += (booked & ~episode.terminated) * phase.task.miss_penalty().astype(jnp.int32)
+        quick = window <= WINDOW * phase.task.success_length
+        learnt = jnp.where(closed & (learnt == 0) & quick, carry.steps, learnt)
     tally = Tally(
         episodes=episodes,
         counts=_add_to_row(tally.counts, row, booked * counts),

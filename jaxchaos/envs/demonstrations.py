@@ -35,6 +35,9 @@ class Recording(Shared):
     terminated: Any
     bounds: Any
 
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(array.tobytes() for array in vars(self).values())).hexdigest()[:16]
+
     @classmethod
     def of(cls, episodes: Sequence[Mapping[str, np.ndarray]]) -> "Recording":
         """From episodes in which `observation` has one row more than `action`, `reward` and `terminated`."""
@@ -81,10 +84,7 @@ class Demonstrations:
             given |= _loaded(Path(expert).expanduser())
         arrays = _recording(given) if "observations" in given or "actions" in given else None
         if arrays is not None:
-            expert = (
-                ARRAYS
-                + hashlib.sha256(b"".join(map(np.ndarray.tobytes, jax.tree.leaves(arrays)))).hexdigest()[:16]
-            )
+            expert = ARRAYS + arrays.digest()
         filtered = 0 if expert.startswith(ARRAYS) else getattr(env, "good_length", 0)
         return cls(
             expert="scripted" if expert.lower() == "scripted" else expert,

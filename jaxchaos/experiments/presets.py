@@ -180,9 +180,12 @@ PRESETS = {
 def resolve(source: str | Path) -> dict[str, Any]:
     """The tables of a file or, if there is no such file, of a preset."""
     path = Path(source).expanduser()
-    if path.is_file() or path.suffix or len(path.parts) > 1:
+    named = spelling(source) in map(spelling, PRESETS)
+    if path.is_file() or path.suffix or len(path.parts) > 1 or (path.is_dir() and not named):
         if path.is_dir():
-            raise ConfigError(f"{path} is a directory; to resume a run, use: run DIR/config.toml --out DIR")
+            raise ConfigError(
+                f"{path} is a directory; to resume a run, use: run {path}/config.toml --out {path}"
+            )
         return configfile.read(path)
     return PRESETS[choose("preset", source, PRESETS)].tables()
 

@@ -42,7 +42,9 @@ def encodings(run: Any) -> Iterator[tuple[str, Canvas]]:
 
 def example(run: Any) -> Any:
     """The lane of Figs. 2 and 3: the first seed, at the largest range and refractoriness."""
-    return run.lane({key: max(run.grid[key]) for key in (RANGE, ALPHA)}).retrain(run.config["episodes"])
+    return run.lane({key: max(run.grid[key]) for key in (RANGE, ALPHA)}).retrain(
+        run.config["episodes"], run.config.get("steps")
+    )
 
 
 def learning_curve(lane: Any) -> Canvas:

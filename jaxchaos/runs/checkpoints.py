@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxchaos.errors import StorageError
+from jaxchaos.errors import DamageError
 from jaxchaos.runs import files
 
 
@@ -33,7 +33,10 @@ def save(path: Path, arrays: dict[str, np.ndarray]) -> dict[str, int]:
 
 def verify(path: Path, checksums: dict[str, int]) -> None:
     if not path.is_dir():
-        raise StorageError(f"the checkpoint {path} is missing. Running the sweep again recomputes it")
+        raise DamageError(
+            f"the checkpoint {path} is missing. If the sweep has gone on since, load the run again; "
+            "otherwise, running the sweep again recomputes it"
+        )
     for name, expected in checksums.items():
         if not (path / name).is_file() or _checksum(path / name) != expected:
             raise files.damaged(path, f"{name} does not match its checksum")
@@ -45,7 +48,8 @@ def load(path: Path, checksums: dict[str, int]) -> dict[str, np.ndarray]:
 
 
 def _checksum(path: Path) -> int:
-    return zlib.crc32(path.read_bytes())
+    with files.reading(path):
+        return zlib.crc32(path.read_bytes())
 
 
 def _checkpointer() -> Any:

@@ -21,8 +21,10 @@ def read_record(root: Path) -> dict[str, Any]:
         raise ConfigError(
             f"{root} is not a run: " + (f"it has no {RECORD}" if root.exists() else "it does not exist")
         )
+    with files.reading(root / RECORD):
+        content = (root / RECORD).read_bytes()
     try:
-        record = json.loads((root / RECORD).read_bytes())
+        record = json.loads(content)
         checksum, version = record.pop("checksum"), int(record["format"])
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise StorageError(f"{root / RECORD} is damaged, or not a jaxchaos record ({error})") from error

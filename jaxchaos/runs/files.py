@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxchaos.errors import StorageError
+from jaxchaos.errors import DamageError, StorageError
 
 PARTIAL = ".partial"
 
@@ -52,20 +52,33 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
         np.savez(file, **arrays)
 
 
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Names `path` in a failure to read it. That is no damage: the file may be good, and must be kept."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}") from error
+
+
 def read_arrays(path: Path, skip: Iterable[str] = ()) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` file. Each is read whole, which checks it against the archive's CRC-32."""
+    with reading(path):
+        content = io.BytesIO(path.read_bytes())
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(content) as archive:
             names = [name for name in archive.namelist() if name.removesuffix(".npy") not in skip]
             return {name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name))) for name in names}
-    except FileNotFoundError:
+    except MemoryError:
         raise
     except Exception as error:  # A flipped bit in a header can raise nearly anything.
         raise damaged(path, str(error)) from error
 
 
-def damaged(path: Path, how: str) -> StorageError:
-    return StorageError(f"{path} is damaged ({how}). Running the sweep again recomputes only what it held")
+def damaged(path: Path, how: str) -> DamageError:
+    return DamageError(f"{path} is damaged ({how}). Running the sweep again recomputes only what it held")
 
 
 def digest(content: Any) -> str:

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -104,18 +105,26 @@ class Lane:
         phase = phase.replace(
             task=phase.task.replace(params=params.replace(max_steps_in_episode=np.int32(limit)))
         )
+        if starts is not None:
+            model = jax.eval_shape(phase.task.reset, jax.random.key(0), 0)[0]
+            for start in starts:
+                if type(start) is not type(model) or jax.tree.map(np.shape, start) != jax.tree.map(
+                    np.shape, model
+                ):
+                    raise ConfigError(f"each of starts must be a state of this environment, such as {model}")
         played = list(itertools.islice(rollout.episodes(phase, self.state, starts), count))
         return _dataset(played).assign_attrs(
             settings.values(self.task.params), env=self._run.config["env"]["name"]
         )
 
-    def retrain(self, episodes: int) -> Lane:
-        """This lane trained afresh for `episodes` episodes, with each one recorded in `history`.
+    def retrain(self, episodes: int, steps: int | None = None) -> Lane:
+        """This lane trained afresh for `episodes` episodes, or `steps` if fewer, each recorded in `history`.
 
         It runs on the CPU. If the sweep ran on this kind of CPU, this repeats the sweep's lane exactly.
         """
         episodes = coerce("episodes", episodes, int, low=0, high=MAX_BINS)
-        config = dataclasses.replace(self._config, episodes=episodes, bins=max(episodes, 1))
+        steps = None if steps is None else coerce("steps", steps, int, low=0)
+        config = dataclasses.replace(self._config, episodes=episodes, steps=steps, bins=max(episodes, 1))
         plan, seed = config.plan(self.point, self._recording), np.int32(self.seed)
         family = family_of(plan)
         leaves = alone.trained(family, plan, seed)
@@ -138,7 +147,7 @@ class Lane:
     def _config(self) -> Config:
         tables = dict(self._run.config)
         for kind, own in self._run.own.items():
-            if own is not None:
+            if own is not None and tables[kind]["name"].startswith(registry.CUSTOM):
                 given = registry.name_of(own[0] if isinstance(own, tuple) else own)
                 if given != tables[kind]["name"]:
                     raise ConfigError(f"the run's {kind} is {tables[kind]['name']}, not {given}")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from jaxchaos import grid as grids
-from jaxchaos.errors import StorageError
+from jaxchaos.errors import DamageError
 from jaxchaos.runs import checkpoints, files
 
 CURVES = ("counts", "returns")
@@ -85,8 +85,6 @@ class Piece:
 
     def verify(self) -> None:
         checkpoints.verify(self.root / "checkpoints" / self.name, self.checksums)
-        if self.columns:
-            self.curves()
 
 
 def results_path(root: Path, name: str) -> Path:
@@ -103,7 +101,9 @@ class Index:
 
     Attributes:
         holder, row: By lane, the position of its piece in `pieces` or -1, and its row there.
-        damaged: The error of each piece that could not be read, by name.
+        damaged: The error of each piece whose results are damaged, by name.
+        spoilt: With `verify`, the same for pieces with sound results and a bad checkpoint. Their lanes count as
+            not done, and `prune` removes them only when others have taken their place.
     """
 
     def __init__(self, root: Path, config: dict[str, Any], verify: bool = False) -> None:
@@ -114,26 +114,37 @@ class Index:
         self.holder, self.row, self.steps = (np.full(lanes, -1, np.int32) for _ in range(3))
         self.finished, self.shares = np.zeros(lanes, bool), np.zeros(lanes)
         self.pieces: list[Piece] = []
-        self.damaged: dict[str, StorageError] = {}
+        self.damaged: dict[str, DamageError] = {}
+        self.spoilt: dict[str, DamageError] = {}
         self._unfinished: dict[int, np.ndarray] = {}
+        self._replacing: dict[str, np.ndarray] = {}
         for path in sorted((root / "results").glob("[0-9]*.npz")):
             try:
                 piece = Piece.read(root, path.stem)
+                if verify and piece.columns:
+                    piece.curves()
+            except FileNotFoundError:
+                continue  # A running sweep has just replaced it.
+            except DamageError as error:
+                self.damaged[path.stem] = error
+                continue
+            try:
                 if verify:
                     piece.verify()
                 self.add(piece)
-            except FileNotFoundError:
-                continue  # A running sweep has just replaced it.
-            except StorageError as error:
-                self.damaged[path.stem] = error
+            except DamageError as error:
+                self.spoilt[piece.name], self._replacing[piece.name] = error, self._lanes(piece)[1]
 
-    def add(self, piece: Piece) -> None:
+    def _lanes(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+        """A piece's rows, and their lanes. A run that is being extended can have others, which are left out."""
         numbers = np.array([self._numbers.get(identity, -1) for identity in piece.points])[piece.point]
         offsets = piece.seed - self.first_seed
-        # A run that is being extended can gain lanes after its configuration was read.
         rows = np.flatnonzero((numbers >= 0) & (offsets >= 0) & (offsets < self.seeds))
-        lanes = numbers[rows] * self.seeds + offsets[rows]
-        newer = ~self.finished[lanes] & (bool(piece.columns) | (piece.steps[rows] >= self.steps[lanes]))
+        return rows, numbers[rows] * self.seeds + offsets[rows]
+
+    def add(self, piece: Piece) -> None:
+        rows, lanes = self._lanes(piece)
+        newer = bool(piece.columns) | (~self.finished[lanes] & (piece.steps[rows] >= self.steps[lanes]))
         rows, lanes = rows[newer], lanes[newer]
         self.holder[lanes], self.row[lanes], self.finished[lanes] = (
             len(self.pieces),
@@ -146,11 +157,15 @@ class Index:
         self.pieces.append(piece)
 
     def prune(self) -> None:
-        """Removes the unfinished pieces of which every lane is held by a later one."""
+        """Removes the unfinished and the spoilt pieces of which every lane is held by a later one."""
         for number, lanes in list(self._unfinished.items()):
             if not (self.holder[lanes] == number).any():
                 remove(self.root, self.pieces[number].name)
                 del self._unfinished[number]
+        for name, lanes in list(self._replacing.items()):
+            if self.finished[lanes].all():
+                remove(self.root, name)
+                del self._replacing[name]
 
     def held(self, wanted: np.ndarray) -> list[tuple[Piece, np.ndarray, np.ndarray]]:
         """For the lanes where `wanted` is true: each piece that holds some, those lanes, and their rows."""

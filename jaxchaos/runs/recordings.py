@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jaxchaos import grid as grids
 from jaxchaos.envs.demonstrations import Recording
-from jaxchaos.errors import StorageError
+from jaxchaos.errors import DamageError
 from jaxchaos.runs import files
 
 
@@ -22,6 +22,6 @@ def load(root: Path, point: grids.Point) -> Recording:
     try:
         return Recording(**files.read_arrays(path(root, point)))
     except (FileNotFoundError, TypeError) as error:
-        raise StorageError(
+        raise DamageError(
             f"{path(root, point)} is missing or incomplete. Running the sweep again records it"
         ) from error

@@ -35,7 +35,12 @@ def load(path: str | Path, *, agent: Any = None, env: Any = None) -> Any:
     """
     root = Path(path).expanduser()
     record = directory.read_record(root)
-    return Study(root, record) if "sweeps" in record["config"] else Run(root, record, agent, env)
+    if "sweeps" not in record["config"]:
+        return Run(root, record, agent, env)
+    folders = {name: root / Path(name).name for name in record["config"]["sweeps"]}
+    begun = {name: folder for name, folder in folders.items() if (folder / directory.RECORD).exists()}
+    runs = {name: Run(folder, directory.read_record(folder), agent, env) for name, folder in begun.items()}
+    return Study(root, record["config"], runs)
 
 
 class Run:
@@ -129,7 +134,9 @@ class Run:
         """
         measure = choose("measure", measure, tables.measures(self._lanes, list(self.grid)))
         column, seeds = self._lanes[measure].astype(float), self.config["seeds"]
-        column = column.fillna(np.inf) if measure == "steps_to_learn" else column
+        if measure == "steps":  # A lane that diverged stopped early, and is no better for it.
+            column = column.mask(self._lanes["status"] == "diverged")
+        column = column.fillna(np.inf) if measure.startswith("steps") else column
         lanes = np.array([grids.find(self.grid, each) * seeds + np.arange(seeds) for each in (first, second)])
         lanes = lanes[:, self.index.finished[lanes].all(0)]
         if not lanes.size:
@@ -160,7 +167,7 @@ class Run:
         done, lanes = self.index.finished.sum(), len(self.index.finished)
         title = f"{self.config['agent']['name']} on {self.config['env']['name']}: "
         if self.finished:
-            return f"{title}{lanes:,} lanes. Brackets hold 95% intervals over seeds."
+            return f"{title}{lanes:,} lane{'s' * (lanes > 1)}. Brackets hold 95% intervals over seeds."
         return (
             f"{title}unfinished, with {done:,} of {lanes:,} lanes done and {self.index.shares.mean():.0%} of "
             "training saved. Quick lanes finish first, so these figures lean toward them."
@@ -193,12 +200,8 @@ class Run:
 class Study(Mapping[str, Run]):
     """Several sweeps under one directory: the runs that have begun, by name."""
 
-    def __init__(self, root: Path, record: dict[str, Any]) -> None:
-        self.directory, self.config = root.absolute(), record["config"]
-        begun = [
-            name for name in self.config["sweeps"] if (root / Path(name).name / directory.RECORD).exists()
-        ]
-        self._runs = {name: load(root / Path(name).name) for name in begun}
+    def __init__(self, root: Path, config: dict[str, Any], runs: dict[str, Run]) -> None:
+        self.directory, self.config, self._runs = root.absolute(), config, runs
 
     @property
     def finished(self) -> bool:
@@ -218,6 +221,8 @@ class Study(Mapping[str, Run]):
         )
 
     def _joined(self, parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        if not parts:
+            return pd.DataFrame(columns=["sweep"])
         joined = pd.concat(parts, names=["sweep", None]).reset_index("sweep").reset_index(drop=True)
         keys = ["sweep", *dict.fromkeys(key for run in self.values() for key in run.grid)]
         return joined[keys + [name for name in joined if name not in keys]]

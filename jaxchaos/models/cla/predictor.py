@@ -117,7 +117,9 @@ class Predictor:
         for region, pool in zip(jnp.split(overlaps, self.values, axis=1), known.pools, strict=True):
             threshold = rule.activation
             if ranked is not None:
-                threshold = jax.lax.cond(ranked, _ranked_threshold, lambda *_: jnp.int32(rule.activation), region, rank)
+                threshold = jax.lax.cond(
+                    ranked, _ranked_threshold, lambda *_: jnp.int32(rule.activation), region, rank
+                )
             votes = count(region.reshape(-1, self.cells, self.coder.columns).max(0) >= threshold, 0)
             buckets.append(self.coder.decode(pool, votes))
             voted.append(votes.any())

@@ -172,7 +172,9 @@ def _recount(
 ) -> jax.Array:
     # Bit b of word w is row b * words + w: packed this way round, it is vectorised.
     planes = jnp.pad(suspects, (0, -len(suspects) % 32)).reshape(32, -1)
-    words = functools.reduce(jnp.bitwise_or, (plane.astype(jnp.uint32) << bit for bit, plane in enumerate(planes)))
+    words = functools.reduce(
+        jnp.bitwise_or, (plane.astype(jnp.uint32) << bit for bit, plane in enumerate(planes))
+    )
 
     def visit(number: jax.Array, counts: jax.Array) -> jax.Array:
         def highest(carry: tuple) -> tuple:

@@ -3,16 +3,17 @@
 import resource
 import tempfile
 
+import jax.numpy as jnp
 import numpy as np
 from common import seconds
 
 import jaxchaos as jc
 
 
-def sweep(tables, warm_up=None):
+def sweep(tables):
     """Training steps a second by the wall clock, with curves, exponents and checkpoints, and the share spent saving."""
-    tables = {"evaluation": {"episodes": 0}} | tables
-    jc.run(tables | {"seeds": 1, "steps": 64} | (warm_up or {}))
+    tables = {"evaluation": {"episodes": 0}, "bins": 100} | tables
+    jc.run(tables | {"seeds": 1, "steps": 100})
     launch = jc.run(tables).record["launches"][-1]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     saving = launch["thread_seconds"]["saving"] / launch["seconds"]
@@ -32,7 +33,27 @@ def plain(tables, lanes):
     return bench.plain_rate(tables, lanes, 1.0)
 
 
-def exponents():
+def largest_exponents():
+    """The same map as the NumPy peer's, as a user would write it."""
+
+    def largest(recurrent, drive):
+        def step(state):
+            drive, fatigue = state
+            out = 0.5 + 0.5 * jnp.tanh(drive + fatigue)
+            return 0.2 * drive + 0.8 * (out @ recurrent), 0.9 * fatigue - 0.3 * out
+
+        return jc.lyapunov.largest(step, (drive, jnp.zeros(100)), steps=1000, transient=0)
+
+    random, run = np.random.default_rng(0), jc.batched(largest)
+    weights, drives = (
+        random.uniform(-size, size, shape).astype(np.float32)
+        for size, shape in ((2, (1000, 100, 100)), (1, (1000, 100)))
+    )
+    run(weights[:2], drives[:2])
+    return seconds(run, weights, drives)
+
+
+def exponent_sweep():
     agent = jc.ChaoticActorCritic(lyapunov_steps=800)  # With its transient, 1,000 steps.
     jc.exponents(agent, seeds=1)
     return seconds(jc.exponents, agent, seeds=1000)

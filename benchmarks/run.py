@@ -53,7 +53,7 @@ def chaotic(yardstick):
     for cores in 1, 2:
         printed = pinned(cores, [sys.executable, HERE / "peers/chaos_jax.py", "vmap"]).stdout
         row(f"jit(scan(vmap)), 1,024 lanes, {cores} core(s)", float(printed.split()[0]), yardstick)
-    on_both("jaxchaos, 1,024 lanes of 50,000 steps", CHAOTIC | {"seeds": 1024, "steps": 50_000}, yardstick)
+    on_both("jaxchaos, 1,024 lanes of 30,000 steps", CHAOTIC | {"seeds": 1024, "steps": 30_000}, yardstick)
 
 
 def wide(yardstick):
@@ -79,7 +79,8 @@ def wide(yardstick):
 
 
 def exponents(_):
-    ours = measured(2, "ours.exponents")
+    ours = measured(2, "ours.largest_exponents")
+    print(f"jc.exponents, with Eq. 12 and checkpoints too: {measured(2, 'ours.exponent_sweep'):.2f} s")
     peers = {batch: measured(2, "peers.in_numpy.exponents", batch) for batch in (500, 100, 20)}
     print(
         f"1,000 exponents: {ours:.2f} s, {min(peers.values()) / ours:.1f} times NumPy's best. By batch: {peers}"

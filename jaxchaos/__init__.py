@@ -13,6 +13,7 @@ _HOMES = {
     "figures": ["plot"],
     "errors": ["ConfigError", "StorageError"],
     "types": ["Agent", "Observation", "Transition", "InPlace", "setting"],
+    "whole": ["batched"],
     "task": ["Task"],
     "sensors": ["Sensors"],
     "envs.goal_reaching": ["GoalReaching"],

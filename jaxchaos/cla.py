@@ -1,6 +1,5 @@
 """The cortical learning algorithm on its own, as a predictor of time series."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from jaxchaos.models.cla.predictor import Predictor
 from jaxchaos.models.cla.rule import Rule
 from jaxchaos.models.cla.synapses import SLOTS
 from jaxchaos.types import setting
-from jaxchaos.whole import CPU_OPTIONS, cores, whole
+from jaxchaos.whole import batched
 
 
 class Settings(CommonSettings):
@@ -84,18 +83,17 @@ def predict(
     units = np.clip((batch - middle) / np.where(half > 0, half, 1), -1, 1).astype(np.float32)
     # One more step, with nothing seen, gives the prediction that follows the last value.
     units = np.pad(units, ((0, 0), (0, 1)), constant_values=np.nan)
-    key = jax.random.key(settings.coerce("seed", seed, int, low=0))
-    if jax.default_backend() == "cpu":
-        with ThreadPoolExecutor(cores()) as pool:
-            rows = list(pool.map(lambda row: jax.device_get(_alone(how, key, row)), units))
-        expected, anomaly, census = jax.tree.map(lambda *each: np.stack(each), *rows)
-    else:
-        expected, anomaly, census = jax.device_get(_together(how, key, units))
+    salts = np.random.RandomState(settings.coerce("seed", seed, int, low=0)).randint(
+        2**32, size=units.shape[1], dtype=np.uint32
+    )
+    each = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(units), *np.shape(leaf))), (how, salts))
+    expected, anomaly, census = _run(*each, units)
     found = Forecast(middle + half * expected[:, 1:], anomaly[:, :-1], **census)
     return Forecast(*(each[0] for each in found)) if values.ndim == 1 else found
 
 
-def _run(how: Settings, key: jax.Array, units: jax.Array) -> tuple[jax.Array, jax.Array, dict]:
+@batched
+def _run(how: Settings, salts: jax.Array, units: jax.Array) -> tuple[jax.Array, jax.Array, dict]:
     predictor, rule = how.parts
 
     def step(carry: tuple, inputs: tuple) -> tuple:
@@ -113,11 +111,5 @@ def _run(how: Settings, key: jax.Array, units: jax.Array) -> tuple[jax.Array, ja
     start = predictor.ignorant(predictor.columns * predictor.cells), predictor.silent()
     expected: jax.Array
     anomaly: jax.Array
-    (known, _), (expected, anomaly) = jax.lax.scan(
-        step, start, (units, jax.random.bits(key, units.shape, jnp.uint32))
-    )
+    (known, _), (expected, anomaly) = jax.lax.scan(step, start, (units, salts))
     return expected, anomaly, predictor.census(known)
-
-
-_alone = jax.jit(whole(_run), compiler_options=CPU_OPTIONS)
-_together = jax.jit(jax.vmap(_run, (None, None, 0)))

@@ -5,19 +5,24 @@ of a small network, unless the call carries the attribute `xla_cpu_small_call`. 
 skips XLA's own checks, so it is set only on programs made wholly of operations known to work under it.
 """
 
+import itertools
 import math
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
 # Every core runs a lane of its own, so no operation is to be spread over threads.
 CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+# This pass splits a long sum into windows, which within one call become scalar code.
+CPU_OPTIONS["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
 
 SUPPORTED = frozenset(
     """abs add add_any and argmax argmin atan2 bitcast_convert_type broadcast_in_dim ceil clamp closed_call
@@ -42,22 +47,59 @@ def whole(function: Callable) -> Callable:
     def traced(*arguments: Any) -> Any:
         program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
 
-        run, leaves = core.jaxpr_as_fun(program), jax.tree.leaves(arguments)
-        results = _in_one_call(run, leaves) if suits(program.jaxpr) else run(*leaves)
+        leaves = jax.tree.leaves(arguments)
+        results = (
+            _in_one_call(program, leaves) if suits(program.jaxpr) else core.jaxpr_as_fun(program)(*leaves)
+        )
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return traced
 
 
-def _in_one_call(run: Callable, leaves: list) -> list:
+def batched(function: Callable) -> Callable:
+    """Like `jax.jit(jax.vmap(function))` over the first axis of every argument, and gives NumPy arrays.
+
+    On a CPU each core takes one element at a time, compiled whole, so that its arrays stay in cache. That is
+    several times faster where an element has a matrix of its own and takes many steps.
+    """
+    together = jax.jit(jax.vmap(function))
+    alone = jax.jit(whole(function), compiler_options=CPU_OPTIONS)
+
+    def run(*arguments: Any) -> Any:
+        if jax.default_backend() != "cpu":
+            with jax.default_matmul_precision("highest"):
+                return jax.device_get(together(*arguments))
+        leaves, tree = jax.tree.flatten(jax.device_get(arguments))
+        elements = [jax.tree.unflatten(tree, each) for each in zip(*leaves, strict=True)]
+        with ThreadPoolExecutor(cores()) as pool:
+            results = list(pool.map(lambda element: jax.device_get(alone(*element)), elements))
+        return jax.tree.map(lambda *each: np.stack(each), *results)
+
+    return run
+
+
+def _in_one_call(program: core.ClosedJaxpr, leaves: list) -> list:
     # XLA aborts the process if optimisation leaves a parameter of such a call unused. So the call also
-    # returns an element of each, and empty arrays stay outside.
+    # returns an element of each, and arrays that are empty or never read stay outside.
+    operands = (operand for equation in program.eqns for operand in equation.invars)
+    read = set(map(id, (*operands, *program.jaxpr.outvars)))
+    passed = [
+        leaf.size > 0 and id(name) in read for leaf, name in zip(leaves, program.jaxpr.invars, strict=True)
+    ]
+
     def call(*filled: jax.Array) -> tuple[list, list]:
         given = iter(filled)
-        results = run(*(next(given) if leaf.size else jnp.zeros_like(leaf) for leaf in leaves))
-        return results, [lax.optimization_barrier(leaf).ravel()[:1] for leaf in filled]
+        inputs = (
+            next(given) if inside else jnp.zeros_like(leaf)
+            for leaf, inside in zip(leaves, passed, strict=True)
+        )
+        return core.jaxpr_as_fun(program)(*inputs), [
+            lax.optimization_barrier(leaf).ravel()[:1] for leaf in filled
+        ]
 
-    results, witnesses = jax.jit(call)(*(leaf for leaf in leaves if leaf.size))
+    results, witnesses = jax.jit(call)(*itertools.compress(leaves, passed))
+    if not witnesses:
+        return results
     witnesses[0] = set_xla_metadata(witnesses[0], xla_cpu_small_call="true", inlineable="false")
     return lax.optimization_barrier((results, witnesses))[0]
 

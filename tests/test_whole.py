@@ -8,7 +8,7 @@ from helpers import plan_of
 from jax import lax
 
 from jaxchaos.engine.programs import family_of
-from jaxchaos.whole import CPU_OPTIONS, suits, whole
+from jaxchaos.whole import CPU_OPTIONS, batched, suits, whole
 
 X = np.linspace(0.1, 0.9, 12, dtype=np.float32)
 
@@ -60,6 +60,14 @@ def test_results_are_the_same_without_it():
 def test_other_programs_are_left_alone(function):
     assert not suits(jax.make_jaxpr(function)(X).jaxpr)
     np.testing.assert_allclose(jax.jit(whole(function))(X), jax.jit(function)(X), rtol=1e-5, atol=1e-6)
+
+
+def test_batched_is_vmap():
+    def function(tree, scale):
+        return {"sum": (scale * tree["x"]).sum(), "same": tree["x"]}
+
+    arguments = {"x": X.reshape(4, 3)}, np.arange(4.0)
+    jax.tree.map(np.testing.assert_allclose, batched(function)(*arguments), jax.vmap(function)(*arguments))
 
 
 def test_the_chaotic_loop_is_compiled_whole():

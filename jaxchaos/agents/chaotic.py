@@ -156,29 +156,30 @@ class ChaoticActorCritic(Agent):
         hidden = squash(self.critic_gain * (jnp.stack(inputs)[:, :, None] * critic.hidden).sum(1))
         return squash(self.critic_output_gain * (hidden @ critic.output)), hidden
 
-    def network(self, state: ChaoticState, terms: jax.Array, forward: jax.Array | float = 0.0) -> jax.Array:
-        """The hidden layer as a map of `terms`, `[2, hidden]`: its drive and its fatigue."""
+    def network(self, state: ChaoticState, terms: tuple, forward: jax.Array | float = 0.0) -> tuple:
+        """The hidden layer as a map of `terms`: its drive and its fatigue."""
         neurons = refractory.fire(self.dynamics, *terms)
         drive, fatigue, _ = refractory.advance(self.dynamics, neurons, state.recurrent, forward)
         # With no refractoriness the idle fatigue would add false exponents, and hide the true ones.
-        return jnp.stack([drive, jnp.where(self.refractoriness > 0, fatigue, 0)])
+        return drive, jnp.where(self.refractoriness > 0, fatigue, 0)
 
     def measure(self, state: ChaoticState, key: jax.Array) -> dict[str, jax.Array]:
         """The exponents of the hidden layer with no input, from a drive uniform in [-1, 1]."""
         wide = self.widen(state)
         size = len(wide.neurons.drive)
-        draws = jax.random.uniform(key, (2, 1, self.hidden), jnp.float32, -1, 1)
-        start, direction = jnp.pad(draws, ((0, 0), (0, 1), (0, size - self.hidden)))
-        real = jnp.arange(size) < self.hidden
+        draws = jax.random.uniform(key, (2, self.hidden), jnp.float32, -1, 1)
+        start, direction = (
+            (drive, jnp.zeros_like(drive)) for drive in jnp.pad(draws, ((0, 0), (0, size - self.hidden)))
+        )
 
-        def step(terms: jax.Array) -> jax.Array:
-            return jnp.where(real, self.network(wide, terms), 0)
+        def step(terms: tuple) -> tuple:
+            return tuple(
+                jnp.where(jnp.arange(size) < self.hidden, term, 0) for term in self.network(wide, terms)
+            )
 
         return {
             "lyapunov": lyapunov.largest(step, start, self.lyapunov_steps, self.lyapunov_steps // 4),
-            "lyapunov_eq12": lyapunov.eq12(
-                step, start, direction=direction, observe=lambda terms: terms.sum(0)
-            ),
+            "lyapunov_eq12": lyapunov.eq12(step, start, direction=direction, observe=sum),
         }
 
     def inspect(self, state: ChaoticState, observation: Observation) -> dict[str, jax.Array]:

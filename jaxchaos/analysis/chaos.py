@@ -31,12 +31,11 @@ def driven_exponent(lane: Any, episodes: int = 20) -> float:
         terms, time = carry
         now = time % len(first)
         after = agent.network(state, terms, forward[now])
-        cleared = jnp.stack(
-            advance(agent.dynamics, Neurons(silent, silent, silent), state.recurrent, forward[now])[:2]
-        )
+        cleared = advance(agent.dynamics, Neurons(silent, silent, silent), state.recurrent, forward[now])[:2]
         # At a start the state is set anew, and a perturbation of it passes through unchanged.
-        return jnp.where(first[now], cleared + (terms - jax.lax.stop_gradient(terms)), after), time + 1
+        restarted = jax.tree.map(lambda new, old: new + (old - jax.lax.stop_gradient(old)), cleared, terms)
+        return jax.tree.map(lambda *both: jnp.where(first[now], *both), restarted, after), time + 1
 
     # One pass aligns the tangent vector, and a second measures it. Starts do not stretch it, so do not count.
-    growth = lyapunov.largest(step, (jnp.stack([silent, silent]), jnp.int32(0)), len(first), len(first))
+    growth = lyapunov.largest(step, ((silent, silent), jnp.int32(0)), len(first), len(first))
     return float(growth) * len(first) / max(len(first) - episodes, 1)

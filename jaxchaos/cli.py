@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and progress and errors to standard error."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -95,6 +96,12 @@ def _run(parsed: argparse.Namespace) -> None:
             jax.distributed.initialize()
         except ValueError as error:
             raise ConfigError(f"--distributed found no cluster job, such as SLURM's: {error}") from error
+    # The libraries' many objects are here to stay, and searching them for garbage slows the start.
+    gc.disable()
+    import jaxchaos.sweeps  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
     if parsed.dry_run:
         for name, estimate in jc.estimate(tables, out, changes=parsed.set, **options).items():
             print(f"{name}: {estimate}" if name else estimate)

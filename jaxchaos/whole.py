@@ -36,6 +36,12 @@ SUPPORTED = frozenset(
 )
 
 
+def cpu_options(lowered: Any) -> dict[str, Any]:
+    """For a program that is not compiled whole, a serial schedule keeps the runtime off the other cores."""
+    serial = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return CPU_OPTIONS if "xla_cpu_small_call" in lowered.as_text() else CPU_OPTIONS | serial
+
+
 def cores() -> int:
     """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

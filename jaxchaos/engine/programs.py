@@ -17,7 +17,7 @@ import numpy as np
 from jaxchaos.engine import loop
 from jaxchaos.engine.loop import Carry, Phase, Plan
 from jaxchaos.types import Shared
-from jaxchaos.whole import CPU_OPTIONS, whole
+from jaxchaos.whole import cpu_options, whole
 
 Leaves = list[Any]
 
@@ -100,7 +100,8 @@ class Family:
             jitted = jax.jit(function, in_shardings=here, out_shardings=here, donate_argnums=donated)
             # GPUs and TPUs otherwise multiply float32 matrices at lower precision.
             with jax.default_matmul_precision("highest"):
-                return jitted.lower(*arguments).compile(CPU_OPTIONS if device.platform == "cpu" else None)
+                lowered = jitted.lower(*arguments)
+            return lowered.compile(cpu_options(lowered) if device.platform == "cpu" else None)
 
         with self._lock:
             if (stage, device, width) not in self._programs:

@@ -86,7 +86,10 @@ def table(runs: Mapping[str, Any]) -> pd.DataFrame:
 
 def alpha(run: Any) -> Canvas:
     """Figs. 8 and 12: steps against ASA's exponent."""
-    return plots.against(run, "eval_length", "agent.alpha")
+    figure = plots.against(run, "eval_length", "agent.alpha")
+    for axes in figure.axes:
+        axes.set(xlabel="ASA's exponent α", ylabel="Mean steps to the goal")
+    return figure
 
 
 def heat_maps(results: pd.DataFrame) -> Canvas:

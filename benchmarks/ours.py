@@ -70,7 +70,8 @@ def series_rate(fields, steps):
 
 def large_run(lanes, steps):
     """A sweep of many short lanes, and then what a user does with it."""
-    tables = {"agent": "chaotic", "env": "goal-reaching", "figures": "none", "steps": steps}
+    tables = {"env": "goal-reaching", "figures": "none", "steps": steps}
+    tables["agent"] = {"name": "chaotic", "lyapunov_steps": 100}
     tables |= {
         "grid": {"agent.recurrent_range": [0.5, 1, 1.5, 2]},
         "evaluation": {"episodes": 1, "max_steps": 50},

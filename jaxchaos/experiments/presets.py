@@ -139,7 +139,7 @@ TENTHS = [tenth / 10 for tenth in range(1, 10)]
 
 PRESETS = {
     "refractoriness-quick": Preset(
-        "Chaotic agents learn to reach a goal, with and without refractoriness (under a minute)",
+        "Chaotic agents learn to reach a goal, with and without refractoriness (about a minute)",
         lambda: _chaotic([1.0, 2.0], seeds=12, episodes=8000, steps=2_500_000),
     ),
     "refractoriness": Preset(

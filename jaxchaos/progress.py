@@ -1,5 +1,6 @@
 """A progress bar on standard error: shown in a terminal or a notebook, and silent in a log file."""
 
+import shutil
 import sys
 import time
 
@@ -16,6 +17,7 @@ class Progress:
     def __init__(self, name: str, shares: np.ndarray, steps: np.ndarray, shown: bool) -> None:
         self._shares, self._steps = shares, steps
         self._due, self._mark = 0.0, (time.monotonic(), 0)
+        columns, lines = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that reports no size.
         self._bar = tqdm(
             desc=name,
             total=len(shares),
@@ -23,7 +25,8 @@ class Progress:
             postfix="compiling",
             bar_format=FORMAT,
             smoothing=0,
-            dynamic_ncols=True,
+            ncols=columns - 1,
+            nrows=lines,
             disable=not (shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)),
         )
 

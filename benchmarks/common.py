@@ -21,11 +21,11 @@ def pinned(cores, command, **options):
     )
 
 
-def measured(cores, function, *arguments, python=sys.executable):
+def measured(cores, function, *arguments):
     """The result of `module.function(*arguments)`."""
     module = function.rpartition(".")[0]
     script = f"import json, sys, {module}; print(json.dumps({function}(*json.loads(sys.argv[1]))))"
-    done = pinned(cores, [python, "-c", script, json.dumps(arguments)], cwd=HERE, check=False)
+    done = pinned(cores, [sys.executable, "-c", script, json.dumps(arguments)], cwd=HERE, check=False)
     if done.returncode:
         raise RuntimeError(f"{function} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

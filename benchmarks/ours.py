@@ -3,34 +3,67 @@
 import resource
 import tempfile
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from common import seconds
+from yardstick import timed
 
 import jaxchaos as jc
 
 
+class Own(jc.Agent):
+    """A user's agent: a small network that climbs its reward by noise."""
+
+    rate: float = 0.01
+
+    def init(self, key, task):
+        shapes = (task.observations.size, 20), (20, task.actions.size)
+        return *(jax.random.normal(key, shape) for shape in shapes), task.actions
+
+    def act(self, state, observation, key, training):
+        first, second, bounds = state
+        noise = jax.random.normal(key, (bounds.size,))
+        return state, bounds.from_unit(jnp.tanh(jnp.tanh(observation.value @ first) @ second + noise))
+
+    def learn(self, state, transition, key):
+        first, second, bounds = state
+        change = jnp.outer(jnp.tanh(transition.observation.value @ first), transition.action)
+        return first, second + self.rate * transition.reward * change, bounds
+
+
+def _complete(tables):
+    own = {"agent": Own()} if tables["agent"] == "own" else {}
+    return {"evaluation": {"episodes": 0}} | tables | own
+
+
 def sweep(tables):
-    """Training steps a second by the wall clock, with curves, exponents and checkpoints, and the share spent saving."""
-    tables = {"evaluation": {"episodes": 0}, "bins": 100} | tables
+    """Training steps a second through a whole call, with curves, exponents and checkpoints."""
+    tables = _complete(tables)
     jc.run(tables | {"seeds": 1, "steps": 100})
-    launch = jc.run(tables).record["launches"][-1]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    saving = launch["thread_seconds"]["saving"] / launch["seconds"]
-    return {"rate": launch["training_steps"] / launch["seconds"], "saving": saving, "gigabytes": peak}
+    return timed(lambda: int(jc.run(tables).lanes["steps"].sum()))
+
+
+def calls(tables, sizes):
+    """Seconds for the first call, which compiles, and then for each count of lanes and of their steps."""
+    first = seconds(jc.run, tables | {"steps": 1})
+    return first, [seconds(jc.run, tables | {"seeds": lanes, "steps": steps}) for lanes, steps in sizes]
 
 
 def evaluation_rate(tables):
+    """Evaluation steps a second through a whole call, of which training is a small part."""
     jc.run(tables | {"evaluation": {"episodes": 1}})
-    run = jc.run(tables)
-    steps = run.lanes["eval_length"].sum() * tables["evaluation"]["episodes"]
-    return steps / run.record["launches"][-1]["thread_seconds"]["evaluating"]
+    episodes = tables["evaluation"]["episodes"]
+    return timed(lambda: jc.run(tables).lanes["eval_length"].sum() * episodes)
 
 
 def plain(tables, lanes):
     from jaxchaos import bench
 
-    return bench.plain_rate(tables, lanes, 1.0)
+    run = bench.plain_program(_complete(tables), lanes)
+    run(1)
+    calls = int(1 / seconds(run, 1)) + 1
+    return timed(lambda: run(calls))
 
 
 def largest_exponents():
@@ -65,29 +98,29 @@ def series_rate(fields, steps):
     positions = lane.rollout(steps // 40)["env_position"].to_numpy().ravel()
     series = positions[np.isfinite(positions)][:steps]
     jc.cla.predict(series, **fields)
-    return len(series) / seconds(jc.cla.predict, series, **fields)
+    return timed(lambda: len(jc.cla.predict(series, **fields).prediction))
 
 
 def large_run(lanes, steps):
     """A sweep of many short lanes, and then what a user does with it."""
-    tables = {"env": "goal-reaching", "figures": "none", "steps": steps}
-    tables["agent"] = {"name": "chaotic", "lyapunov_steps": 100}
-    tables |= {
-        "grid": {"agent.recurrent_range": [0.5, 1, 1.5, 2]},
-        "evaluation": {"episodes": 1, "max_steps": 50},
-    }
+    tables = {"agent": "chaotic", "env": "goal-reaching", "figures": "none", "steps": steps}
+    tables["grid"] = {"agent.recurrent_range": [0.5, 1, 1.5, 2]}
+    tables["evaluation"] = {"episodes": 1, "max_steps": 50}
     jc.run(tables)
     with tempfile.TemporaryDirectory() as directory:
-        launch = jc.run(tables | {"seeds": lanes // 4}, directory).record["launches"][-1]
-        found = {
-            "lanes a second": lanes / launch["seconds"],
-            "saving": launch["thread_seconds"]["saving"] / launch["seconds"],
-        }
+        found = timed(lambda: len(jc.run(tables | {"seeds": lanes // 4}, directory).lanes))
         found["gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         found["load"] = seconds(jc.load, directory)
         run = jc.load(directory)
+        launch = run.record["launches"][-1]
+        found["saving"] = launch["thread_seconds"]["saving"] / launch["seconds"]
         lane = run.lane({"agent.recurrent_range": 2}, seed=lanes // 8)
         found |= {"summary": seconds(run.summary), "open a lane": seconds(lambda: lane.state)}
         found |= {"first rollout": seconds(lane.rollout, 8), "next rollout": seconds(lane.rollout, 8)}
-        found["figures"] = seconds(lambda: list(jc.plots.general(run)))
+        found["figures"] = seconds(jc.plot, run)
     return found
+
+
+def peak_gigabytes(tables):
+    jc.run(_complete(tables))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -70,7 +70,21 @@ def rate(tables: dict[str, Any], seconds: float, **options: Any) -> float:
 
 
 def plain_rate(tables: dict[str, Any], lanes: int, seconds: float) -> float:
-    """The same step under a bare `jit(scan(vmap))`, in which no lane ends and nothing is saved."""
+    run = plain_program(tables, lanes)
+
+    def launch(steps: int) -> float:
+        began = time.perf_counter()
+        run(steps // TICKS)
+        return time.perf_counter() - began
+
+    return lanes * _steps_a_second(launch, seconds)
+
+
+def plain_program(tables: dict[str, Any], lanes: int) -> Callable[[int], int]:
+    """The same step under a bare `jit(scan(vmap))`, in which no lane ends and nothing is saved.
+
+    The result runs a number of chunks, and returns the steps that they took.
+    """
     config = Config.read(tables | {"steps": settings.MAX_INTEGER})
     plan = jax.device_put(config.plan({}, experts.record(config, {}, {}) if config.demonstrations else None))
     seeds = jnp.arange(lanes)
@@ -89,18 +103,17 @@ def plain_rate(tables: dict[str, Any], lanes: int, seconds: float) -> float:
             lambda carry, clock: (jax.vmap(step, (0, 0, None))(seeds, carry, clock), None), carry, clocks
         )[0]
 
-    run, carry = jax.jit(chunk, donate_argnums=0), jax.jit(jax.vmap(start))(seeds)
+    compiled, carry = jax.jit(chunk, donate_argnums=0), jax.jit(jax.vmap(start))(seeds)
 
-    def launch(steps: int) -> float:
+    def run(chunks: int) -> int:
         nonlocal carry
-        began = time.perf_counter()
-        for _ in range(steps // TICKS):
-            carry = run(carry)
+        with jax.default_matmul_precision("highest"):
+            for _ in range(chunks):
+                carry = compiled(carry)
         jax.block_until_ready(carry)
-        return time.perf_counter() - began
+        return chunks * TICKS * lanes
 
-    with jax.default_matmul_precision("highest"):
-        return lanes * _steps_a_second(launch, seconds)
+    return run
 
 
 def agreement(name: str) -> str:

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -17,7 +18,10 @@ COMMANDS = ("run", "list", "show", "plot", "bench")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:  # The process is our own.
+        # gymnax imports seaborn only to draw Pong, and that takes a third of the start-up.
+        sys.modules.setdefault("seaborn", types.ModuleType("seaborn"))
+        arguments = sys.argv[1:]
     try:
         if arguments and not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
             raise unknown("command", arguments[0], COMMANDS)
@@ -106,9 +110,8 @@ def _run(parsed: argparse.Namespace) -> None:
         for name, estimate in jc.estimate(tables, out, changes=parsed.set, **options).items():
             print(f"{name}: {estimate}" if name else estimate)
         return
-    result = jc.run(tables, out, changes=parsed.set, **options)
+    jc.run(tables, out, changes=parsed.set, report=lambda result: print(result, flush=True), **options)
     if jax.process_index() == 0:
-        print(result)
         print(f"\nTables and figures are in {out}", file=sys.stderr)
 
 

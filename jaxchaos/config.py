@@ -138,7 +138,7 @@ class Config:
         by_episode = self.episodes is not None
         edges = grids.bin_edges(episodes if by_episode else steps, self.bins)
         lessons = task if recording is None else replaying(task, recording)
-        test = task.replace(params=task.params.replace(max_steps_in_episode=limit), numbered=True)
+        test = task.limited(limit).replace(numbered=True)
         plan = Plan(
             Phase(agent, lessons, 0, episodes, steps, max(edges[0], 1), len(edges), by_episode, True),
             Phase(agent, test, 0, self.evaluation["episodes"], MAX_INTEGER, 1, 1, True, False),

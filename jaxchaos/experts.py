@@ -58,13 +58,10 @@ def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Rec
         return _filtered(wanted.arrays, wanted.shorter_than)
     lane = None if wanted.expert == "scripted" else _lane(config, _sibling(wanted, siblings) or wanted.expert)
     agent = registry.agent("hold") if lane is None else lane.agent
-    world = {key: value for key, value in point.items() if key.startswith("env.")}
     solo = dataclasses.replace(config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1})
-    plan = solo.plan(world)
-    phase = plan.seeded(SEED).evaluation
+    phase = solo.plan(grids.world(point)).seeded(SEED).evaluation
     limit = min(phase.task.params.max_steps_in_episode, wanted.shorter_than or np.inf)
-    params = phase.task.params.replace(max_steps_in_episode=np.int32(limit))
-    phase = phase.replace(task=phase.task.replace(params=params, numbered=False))
+    phase = phase.replace(task=phase.task.limited(limit).replace(numbered=False))
     played = rollout.episodes(phase, loop.initial_state(phase) if lane is None else lane.state)
     attempts = max(ATTEMPTS * wanted.episodes, 100)
     good = (

@@ -53,6 +53,11 @@ def _spaced(key: str, given: dict[str, Any]) -> list[float]:
     return [float(f"{value:.12g}") if abs(value) > tiny else 0.0 for value in values]
 
 
+def world(point: Point) -> Point:
+    """The part of a point that sets the environment."""
+    return {key: value for key, value in point.items() if key.startswith("env.")}
+
+
 def size(grid: Grid) -> int:
     return math.prod(map(len, grid.values()))
 

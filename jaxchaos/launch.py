@@ -27,7 +27,7 @@ from jaxchaos.engine.programs import Family, family_of
 from jaxchaos.envs.demonstrations import Recording
 from jaxchaos.errors import ConfigError, DamageError
 from jaxchaos.progress import Progress
-from jaxchaos.runs import directory, pieces, recordings
+from jaxchaos.runs import directory, files, pieces, recordings
 from jaxchaos.runs.lane import restored
 from jaxchaos.runs.pieces import Index
 from jaxchaos.runs.writer import PIECE_BYTES, Writer
@@ -76,6 +76,12 @@ class Launch:
         self.lane_bytes = np.array([family_of(plan).bytes for plan in self.plans])
         self.stored = directory.inspect(root, self.tables)
 
+    @property
+    def adds_lanes(self) -> bool:
+        return not self.stored or any(
+            self.stored["config"][key] != self.tables[key] for key in ("seeds", "grid")
+        )
+
     @functools.cached_property
     def estimate(self) -> Estimate:
         config, largest = self.config, int(self.lane_bytes.max())
@@ -92,7 +98,7 @@ class Launch:
 
     def check_room(self, also_needed: int = 0) -> int:
         """Refuses a sweep that cannot fit. Returns the disk that it still needs, plus `also_needed`."""
-        nearest = next(each for each in (self.root, *self.root.absolute().parents) if each.exists())
+        nearest = files.nearest_existing(self.root)
         used = (
             sum(file.stat().st_size for file in self.root.rglob("*") if file.is_file()) if self.stored else 0
         )
@@ -109,7 +115,7 @@ class Launch:
 
     def check_expert(self, siblings: dict[str, Config | None]) -> None:
         """`siblings` are the sweeps of the study, with None for this one and those after it."""
-        if self._unrecorded():
+        if self._unrecorded:
             experts.check(self.config, siblings)
 
     @contextlib.contextmanager
@@ -117,9 +123,7 @@ class Launch:
         """Computes what is lacking, and holds the directory's lock until the block ends."""
         with contextlib.ExitStack() as stack:
             if self.process == 0:
-                fresh = [
-                    (point, experts.record(self.config, point, siblings)) for point in self._unrecorded()
-                ]
+                fresh = [(point, experts.record(self.config, point, siblings)) for point in self._unrecorded]
                 for point, recording in fresh:
                     self._check_recording(point, recording)
                 record = stack.enter_context(directory.claimed(self.root, self.tables))
@@ -155,6 +159,7 @@ class Launch:
         """A grid point for each file of demonstrations."""
         return {recordings.path(self.root, each): each for each in self.points if self.config.demonstrations}
 
+    @functools.cached_property
     def _unrecorded(self) -> list[grids.Point]:
         lacking = []
         for point in self._worlds.values():

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from jaxchaos.engine.jobs import Options
 from jaxchaos.errors import ConfigError
 from jaxchaos.experiments import presets
 from jaxchaos.figures import check_figures, plot
-from jaxchaos.launch import Estimate, Launch
+from jaxchaos.launch import Estimate, Launch, log
 from jaxchaos.runs import directory as directories
 from jaxchaos.runs.run import Run, Study, load
 
@@ -69,21 +69,23 @@ def run(
     directory: str | Path | None = None,
     *,
     changes: Sequence[str] = (),
+    report: Callable[[Any], None] = lambda _: None,
     **options: Any,
 ) -> Any:
     """Runs a preset, a sweep file or its tables, as `jaxchaos run` does. Returns a `Run` or a `Study`.
 
     Args:
         changes: Assignments as `--set` takes them, such as `"seeds=1000"`.
+        report: Is given the result before its figures are drawn. Of several processes, only the first calls it.
     """
     if directory is not None:
-        return _carry_out(source, Path(directory).expanduser(), changes, options, kept=True)
+        return _carry_out(source, Path(directory).expanduser(), changes, options, report, kept=True)
     scratch = tempfile.mkdtemp(prefix="jaxchaos-")
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
         if options.get("distributed"):
             raise ConfigError("distributed needs a directory that all the processes share")
-        result = _carry_out(source, Path(scratch) / "sweep", changes, options, kept=False)
+        result = _carry_out(source, Path(scratch) / "sweep", changes, options, report, kept=False)
         close = cleanup.pop_all().close
     # The files go when the last run or lane that reads them does.
     keeper = _Keeper()
@@ -139,7 +141,9 @@ def _prepared(
     return launches, study
 
 
-def _carry_out(source: Any, root: Path, changes: Sequence[str], options: dict, kept: bool) -> Any:
+def _carry_out(
+    source: Any, root: Path, changes: Sequence[str], options: dict, report: Callable, kept: bool
+) -> Any:
     launches, study = _prepared(source, root, changes, options)
     leads = next(iter(launches.values())).process == 0
     with directories.claimed(root, study) if study and leads else contextlib.nullcontext():
@@ -153,6 +157,15 @@ def _carry_out(source: Any, root: Path, changes: Sequence[str], options: dict, k
         result: Any = Study(root, study, runs) if study else runs[""]
         if kept and leads and study:
             result.export()
-        if kept and leads and check_figures(result.config.get("figures")) != "none":
-            plot(result)
+        if leads:
+            report(result)
+        if kept and leads:
+            _draw(result, changed=any(launch.adds_lanes for launch in launches.values()))
     return result
+
+
+def _draw(result: Any, changed: bool) -> None:
+    if check_figures(result.config.get("figures")) != "none":
+        plot(result)
+    elif changed and (folder := result.directory / "figures").exists():
+        log.warning("The figures in %s lack the new lanes: `jaxchaos plot` draws them again", folder)

@@ -84,6 +84,10 @@ class Task(struct.PyTreeNode):
         """
         return (20 * self.success_length - self.params.max_steps_in_episode).clip(0, 1e7)
 
+    def limited(self, steps: Any) -> "Task":
+        """With another time limit."""
+        return self.replace(params=self.params.replace(max_steps_in_episode=np.int32(steps)))
+
     def check(self) -> None:
         """Raises `ConfigError` if the parameters or the faults make no sense for this environment."""
         coerce("env.max_steps_in_episode", self.params.max_steps_in_episode, int, low=1)

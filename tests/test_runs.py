@@ -65,6 +65,25 @@ def test_more_seeds_and_values_compute_only_the_new_lanes(root):
     assert tomllib.loads((root / "config.toml").read_text())["seeds"] == 5
 
 
+def test_figures_that_an_extension_leaves_behind_are_named(root, caplog):
+    (root / "figures").mkdir()
+    small(root)
+    assert not caplog.text
+    small(root, {"seeds": 4})
+    assert "lack the new lanes" in caplog.text
+
+
+def test_the_result_is_reported_before_the_figures_are_drawn(root):
+    seen = []
+    small(
+        root,
+        {"figures": "general"},
+        report=lambda run: seen.append((run.finished, (root / "figures").exists())),
+    )
+    assert seen == [(True, False)]
+    assert (root / "figures/curves.png").exists()
+
+
 @pytest.mark.parametrize(
     ("changes", "named"),
     [

@@ -1,19 +1,12 @@
-"""The chaotic actor-critic in plain JAX, timed in two layouts.
+"""The chaotic actor-critic as the usual `jit(scan(vmap(step)))`.
 
-    python chaos_jax.py vmap      the usual jit(scan(vmap(step))): the baseline to beat
-    python chaos_jax.py per-lane  one lane after another, each loop compiled whole
-
-Prints training steps per wall-clock second, compilation excluded. A timing sketch, not a
-design: its constants are fixed, and a start may overlap the goal.
+It is for timing alone: its constants are fixed, and a start may overlap the goal.
 """
-
-import sys
-import time
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
+from yardstick import timed
 
 LANES, STEPS = 1024, 500
 
@@ -91,23 +84,13 @@ def run_vmap(w_rec, s):
     return lax.scan(lambda s, _: (jax.vmap(step)(w_rec, s), None), s, length=STEPS)[0]
 
 
-def run_per_lane(w_rec, s):
-    @jax.jit
-    def run(w_rec, s):
-        return lax.scan(lambda s, _: (step(w_rec, s), None), s, length=STEPS)[0]
+def rate():
+    lanes = jax.vmap(lambda key: init(key, 100))(jax.random.split(jax.random.key(0), LANES))
+    compiled = jax.jit(run_vmap).lower(*lanes).compile()
 
-    def lane(args):
-        with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
-            return run(*args)
+    def work():
+        jax.block_until_ready(compiled(*lanes))
+        return LANES * STEPS
 
-    return lax.map(lane, (w_rec, s))
-
-
-if __name__ == "__main__":
-    run, width = {"vmap": (run_vmap, 100), "per-lane": (run_per_lane, 104)}[sys.argv[1]]
-    lanes = jax.vmap(lambda key: init(key, width))(jax.random.split(jax.random.key(0), LANES))
-    compiled = jax.jit(run).lower(*lanes).compile()
-    jax.block_until_ready(compiled(*lanes))
-    start = time.perf_counter()
-    jax.block_until_ready(compiled(*lanes))
-    print(f"{LANES * STEPS / (time.perf_counter() - start):.0f} steps/s")
+    work()
+    return timed(work)

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from yardstick import timed
 
 
 def squash(u):
@@ -18,13 +19,17 @@ def observe(position, goal):
 
 
 def loop_rate(steps):
+    return timed(lambda: loop(steps))
+
+
+def loop(steps):
     random = np.random.default_rng(0)
     shapes = (100, 100), (7, 100), (2, 100), (7, 10), 10
     recurrent, w_in, w_out, v_in, v_out = (
         random.uniform(-1, 1, shape).astype(np.float32) for shape in shapes
     )
     recurrent *= 2
-    over, began = True, time.perf_counter()
+    over = True
     for _ in range(steps):
         if over:
             position, goal = random.uniform(-9, 9, (2, 2))
@@ -53,7 +58,7 @@ def loop_rate(steps):
         w_in += 0.01 * error * c_in
         w_out += 0.01 * error * c_out
         x, over = following, reached or age == 1000
-    return steps / (time.perf_counter() - began)
+    return steps
 
 
 def largest(recurrent, steps):

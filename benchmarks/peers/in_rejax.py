@@ -1,11 +1,10 @@
 """rejax's TD3 at its best: a small buffer, since its sampler slows as the buffer grows."""
 
-import time
-
 import gymnax
 import jax
 from gymnax.wrappers import LegacyStepAPIWrapper
 from rejax import TD3
+from yardstick import timed
 
 
 class Copyable(LegacyStepAPIWrapper):
@@ -33,6 +32,4 @@ def td3_rate(seeds, steps):
     keys = jax.random.split(jax.random.key(0), seeds)
     train, keys = (jax.vmap(algorithm.train), keys) if seeds > 1 else (algorithm.train, keys[0])
     compiled = jax.jit(train).lower(keys).compile()
-    began = time.perf_counter()
-    state, _ = jax.block_until_ready(compiled(keys))
-    return int(state.global_step.sum()) / (time.perf_counter() - began)
+    return timed(lambda: int(jax.device_get(compiled(keys)[0].global_step).sum()))

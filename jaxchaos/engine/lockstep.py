@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 from jaxchaos.engine.jobs import SAVE_SHARE, Crew, Job, Record, finished, share_done
+from jaxchaos.engine.loop import is_live
 from jaxchaos.engine.programs import Leaves, stacked
 from jaxchaos.types import Shared
 
@@ -46,9 +47,8 @@ def _clock(job: Job) -> int | None:
     """The steps that a saved lane has taken, -1 if it has finished training, and None for a new lane."""
     if job.saved is None:
         return None
-    carry, budget = job.family.carry(job.saved), job.plan.training
-    live = carry.steps < budget.steps and carry.tally.episodes < budget.episodes and not carry.tally.diverged
-    return int(carry.steps) if live else -1
+    carry = job.family.carry(job.saved)
+    return int(carry.steps) if is_live(job.plan.training, carry) else -1
 
 
 def work(queue: Iterable[list[Job]], crew: Crew, device: Any) -> None:

@@ -48,8 +48,11 @@ def load(path: Path, checksums: dict[str, int]) -> dict[str, np.ndarray]:
 
 
 def _checksum(path: Path) -> int:
-    with files.reading(path):
-        return zlib.crc32(path.read_bytes())
+    checksum = 0
+    with files.reading(path), path.open("rb") as file:
+        while block := file.read(2**18):  # Reading it whole would cost more than writing it did.
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _checkpointer() -> Any:

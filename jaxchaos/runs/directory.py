@@ -42,7 +42,7 @@ def write_record(root: Path, record: dict[str, Any]) -> None:
 def inspect(root: Path, config: dict[str, Any]) -> dict[str, Any] | None:
     """The record of the run that `config` would resume, or None if `root` is free. Writes nothing."""
     if not (root / RECORD).is_file():
-        nearest = next(each for each in (root, *root.absolute().parents) if each.exists())
+        nearest = files.nearest_existing(root)
         if not nearest.is_dir():
             raise ConfigError(f"{nearest} is a file, so {root} cannot be a run's directory")
         names = [

@@ -77,6 +77,10 @@ def read_arrays(path: Path, skip: Iterable[str] = ()) -> dict[str, np.ndarray]:
         raise damaged(path, str(error)) from error
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.absolute().parents) if each.exists())
+
+
 def damaged(path: Path, how: str) -> DamageError:
     return DamageError(f"{path} is damaged ({how}). Running the sweep again recomputes only what it held")
 

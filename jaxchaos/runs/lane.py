@@ -94,17 +94,13 @@ class Lane:
         default = 1 if starts is None else available
         count = coerce("episodes", default if episodes is None else episodes, int, low=1, high=available)
         phase = self._plan.seeded(self.seed).evaluation
-        params = phase.task.params
-        limit = coerce(
-            "max_steps", params.max_steps_in_episode if max_steps is None else max_steps, int, low=1
-        )
+        usual = phase.task.params.max_steps_in_episode
+        limit = coerce("max_steps", usual if max_steps is None else max_steps, int, low=1)
         if count * limit > MAX_ROLLOUT_STEPS:
             raise ConfigError(
                 f"a rollout keeps every step, so episodes times max_steps must be at most {MAX_ROLLOUT_STEPS:,}"
             )
-        phase = phase.replace(
-            task=phase.task.replace(params=params.replace(max_steps_in_episode=np.int32(limit)))
-        )
+        phase = phase.replace(task=phase.task.limited(limit))
         if starts is not None:
             model = jax.eval_shape(phase.task.reset, jax.random.key(0), 0)[0]
             for start in starts:

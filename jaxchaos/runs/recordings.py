@@ -10,8 +10,7 @@ from jaxchaos.runs import files
 
 def path(root: Path, point: grids.Point) -> Path:
     """Grid points share demonstrations unless their environments differ."""
-    world = {key: value for key, value in point.items() if key.startswith("env.")}
-    return root / "demonstrations" / f"{files.digest(world)}.npz"
+    return root / "demonstrations" / f"{files.digest(grids.world(point))}.npz"
 
 
 def save(root: Path, point: grids.Point, recording: Recording) -> None:

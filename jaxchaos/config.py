@@ -83,7 +83,7 @@ class Config:
         found = {
             key: getattr(self, key) for key in ("seeds", "first_seed", "episodes", "steps", "bins", "figures")
         }
-        names = {"agent": {"name": registry.name_of(self.agent)}, "env": {"name": registry.name_of(self.env)}}
+        names = {"agent": {"name": registry.name_of(self.agent)}, "env": {"name": self._env_name}}
         for name, holder in self._holders.items():
             fixed = {
                 key: value
@@ -121,7 +121,7 @@ class Config:
             or any(key.startswith(f"sensors.{fault}") for key in self.grid)
             for fault in ("missing", "noise")
         )
-        task = Task(self.env, holders["env"], holders["sensors"], dropping, noisy)
+        task = Task(self.env, holders["env"], holders["sensors"], dropping, noisy, name=self._env_name)
         task.check()
         holders["agent"].check(task)
         return holders["agent"], task
@@ -129,7 +129,7 @@ class Config:
     def plan(self, point: grids.Point, recording: Recording | None = None) -> Plan:
         """What the engine runs at one grid point. An imitating agent trains on `recording`."""
         agent, task = self.at(point)
-        limit = self.evaluation.get("max_steps", task.params.max_steps_in_episode)
+        limit = self.evaluation.get("max_steps", task.time_limit)
         if limit * self.evaluation["episodes"] > MAX_INTEGER:
             raise ConfigError(
                 f"evaluation.episodes times evaluation.max_steps must be at most {MAX_INTEGER:,}"
@@ -139,15 +139,22 @@ class Config:
         edges = grids.bin_edges(episodes if by_episode else steps, self.bins)
         lessons = task if recording is None else replaying(task, recording)
         test = task.limited(limit).replace(numbered=True)
+        classes = hash(jax.tree.structure((agent, task)))
         plan = Plan(
-            Phase(agent, lessons, 0, episodes, steps, max(edges[0], 1), len(edges), by_episode, True),
-            Phase(agent, test, 0, self.evaluation["episodes"], MAX_INTEGER, 1, 1, True, False),
+            Phase(
+                agent, lessons, 0, episodes, steps, max(edges[0], 1), len(edges), by_episode, True, classes
+            ),
+            Phase(agent, test, 0, self.evaluation["episodes"], MAX_INTEGER, 1, 1, True, False, classes),
         )
         return jax.tree.map(_single_precision, plan)
 
     @property
     def _holders(self) -> dict[str, Any]:
         return {"agent": self.agent, "env": self.params, "sensors": self.sensors}
+
+    @functools.cached_property
+    def _env_name(self) -> str:
+        return registry.name_of(self.env, self.params)
 
     @functools.cached_property
     def _observed(self) -> int:

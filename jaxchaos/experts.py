@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,28 +38,30 @@ def check(config: Config, siblings: dict[str, Config | None]) -> None:
                 "only the mountain cars have a scripted expert: give demonstrations.expert a run"
             )
     elif spelling(wanted.expert) not in map(spelling, siblings):
-        _lane(config, wanted.expert)
+        _lane(wanted, _stored(config))
     elif (teacher := _sibling(wanted, siblings)) is None:
         raise ConfigError(f"its expert, the sweep {wanted.expert}, must come before it")
     else:
-        _check_env(config, registry.name_of(teacher.env))
+        _check_env(config, registry.name_of(teacher.env, teacher.params))
 
 
-def record(config: Config, point: grids.Point, siblings: dict[str, Path]) -> Recording:
+def record(config: Config, point: grids.Point, siblings: dict[str, Run]) -> Recording:
     """The expert's episodes from training starts, with every sensor working.
 
     Args:
-        siblings: The directories of a study's earlier sweeps, by the names that `expert` may use.
+        siblings: A study's earlier sweeps, by the names that `expert` may use.
     """
     wanted = config.demonstrations
     assert wanted is not None
     if wanted.arrays is not None:
         return _filtered(wanted.arrays, wanted.shorter_than)
-    lane = None if wanted.expert == "scripted" else _lane(config, _sibling(wanted, siblings) or wanted.expert)
+    lane = (
+        None if wanted.expert == "scripted" else _lane(wanted, _sibling(wanted, siblings) or _stored(config))
+    )
     agent = registry.agent("hold") if lane is None else lane.agent
     solo = dataclasses.replace(config, agent=agent, sensors=Sensors(), grid={}, evaluation={"episodes": 1})
     phase = solo.plan(grids.world(point)).seeded(SEED).evaluation
-    limit = min(phase.task.params.max_steps_in_episode, wanted.shorter_than or np.inf)
+    limit = min(phase.task.time_limit, wanted.shorter_than or np.inf)
     phase = phase.replace(task=phase.task.limited(limit).replace(numbered=False))
     played = rollout.episodes(phase, loop.initial_state(phase) if lane is None else lane.state)
     attempts = max(ATTEMPTS * wanted.episodes, 100)
@@ -83,22 +84,31 @@ def _sibling(wanted: Demonstrations, siblings: dict[str, Any]) -> Any:
 
 
 def _check_env(config: Config, theirs: str) -> None:
-    if theirs != (ours := registry.name_of(config.env)):
+    if not registry.agrees(theirs, ours := registry.name_of(config.env, config.params)):
         raise ConfigError(f"demonstrations.expert is trained on {theirs}, not on {ours}")
 
 
-def _lane(config: Config, path: str | Path) -> Lane:
-    wanted = config.demonstrations
-    assert wanted is not None
+def _stored(config: Config) -> Run:
+    assert config.demonstrations is not None
+    path = config.demonstrations.expert
     try:
-        run = load(path, env=config.env)
+        run = load(path, env=(config.env, config.params))
     except ConfigError as error:
         raise ConfigError(
             f'demonstrations.expert must be "scripted" or the path of a run, but {error}'
         ) from error
     if not isinstance(run, Run) or not run.finished:
         raise ConfigError(f"demonstrations.expert must be one finished sweep, and {path} is not")
+    if run.config["agent"]["name"].startswith(registry.CUSTOM):
+        raise ConfigError(
+            f"the expert in {path} is an agent of your own, which a path cannot supply: train it as an earlier "
+            "sweep of a study, or give its episodes as demonstrations.observations and demonstrations.actions"
+        )
     _check_env(config, run.config["env"]["name"])
+    return run
+
+
+def _lane(wanted: Demonstrations, run: Run) -> Lane:
     return run.best(wanted.point) if wanted.seed is None else run.lane(wanted.point, wanted.seed)
 
 

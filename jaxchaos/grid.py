@@ -67,6 +67,12 @@ def points(grid: Grid) -> list[Point]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
+def point(grid: Grid, number: int) -> Point:
+    """The one at this place in `points`."""
+    places = np.unravel_index(number, [len(values) for values in grid.values()])
+    return {key: values[place] for (key, values), place in zip(grid.items(), places, strict=True)}
+
+
 def identity(point: Point) -> str:
     """What names a point in a run's files, whatever else the grid holds."""
     return json.dumps(point, sort_keys=True)

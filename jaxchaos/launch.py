@@ -22,20 +22,22 @@ from jaxchaos import grid as grids
 from jaxchaos.config import Config
 from jaxchaos.engine import execution, lockstep
 from jaxchaos.engine.jobs import Crew, Job, Options, Record
-from jaxchaos.engine.loop import MAX_SEED, Plan
-from jaxchaos.engine.programs import Family, family_of
+from jaxchaos.engine.loop import MAX_SEED
+from jaxchaos.engine.programs import family_of
 from jaxchaos.envs.demonstrations import Recording
 from jaxchaos.errors import ConfigError, DamageError
 from jaxchaos.progress import Progress
 from jaxchaos.runs import directory, files, pieces, recordings
 from jaxchaos.runs.lane import restored
 from jaxchaos.runs.pieces import Index
+from jaxchaos.runs.run import Run
 from jaxchaos.runs.writer import PIECE_BYTES, Writer
 
 LIBRARIES = ("jaxchaos", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")
 BASE_MEMORY = 700 * 2**20  # The libraries and the compiler.
 ROW_BYTES, BIN_BYTES = 600, 32  # What a lane's results and each bin of its curve take, in memory or on disk.
-BARRIER_DAYS = 20
+BARRIER_SECONDS, GRACE_SECONDS = 20 * 86_400, 20
+SUSPECTS = f"suspects{files.PARTIAL}"
 BARRIERS = itertools.count()
 
 log = logging.getLogger("jaxchaos")
@@ -73,7 +75,8 @@ class Launch:
         self.plans = [config.plan(point) for point in self.points]
         if any(self.tables[kind]["name"].startswith(registry.CUSTOM) for kind in ("agent", "env")):
             testing.check_shapes(self.plans[0])
-        self.lane_bytes = np.array([family_of(plan).bytes for plan in self.plans])
+        self.families = [family_of(plan) for plan in self.plans]
+        self.lane_bytes = np.array([family.bytes for family in self.families])
         self.stored = directory.inspect(root, self.tables)
 
     @property
@@ -119,40 +122,62 @@ class Launch:
             experts.check(self.config, siblings)
 
     @contextlib.contextmanager
-    def completed(self, siblings: dict[str, Path]) -> Iterator[None]:
+    def completed(self, siblings: dict[str, Run]) -> Iterator[None]:
         """Computes what is lacking, and holds the directory's lock until the block ends."""
+        leads = self.process == 0
         with contextlib.ExitStack() as stack:
-            if self.process == 0:
-                fresh = [(point, experts.record(self.config, point, siblings)) for point in self._unrecorded]
-                for point, recording in fresh:
-                    self._check_recording(point, recording)
-                record = stack.enter_context(directory.claimed(self.root, self.tables))
-                for point, recording in fresh:
-                    recordings.save(self.root, point, recording)
-                    name = recordings.path(self.root, point).name
-                    record.setdefault("demonstrations", {})[name] = recording.digest()
-                    directory.write_record(self.root, record)
-            self._barrier("claimed")
-            index = Index(self.root, self.tables, verify=True)
-            if self.process == 0:
-                if problems := list((index.damaged | index.spoilt).values()):
-                    first = str(problems[0]).split(". ")[0]
-                    log.warning("Recomputing the lanes of %d damaged piece(s): %s", len(problems), first)
-                for name in index.damaged:
-                    pieces.remove(self.root, name)
+            record = stack.enter_context(self._claimed(siblings)) if leads else {}
+            index = self._index()
             jobs, crew = self._jobs(index), Crew(self.options, index.shares.copy())
             self._barrier("read")
+            if leads and self.processes > 1:
+                (self.root / SUSPECTS).unlink()
             with execution.deferring_signals(crew.stop):
                 began, pending = time.perf_counter(), not index.finished.all()
                 self._compute(jobs, crew, index)
-                if self.process == 0 and pending:
+                if leads and pending:
                     record["launches"].append(self._account(crew, time.perf_counter() - began))
                     directory.write_record(self.root, record)
-            self._barrier("computed")
-            if self.process == 0 and self.processes > 1:
-                Index(self.root, self.tables, verify=bool(index.spoilt)).prune()
+                if crew.stop.is_set():  # The first process to exit ends the job, so let the others save.
+                    with contextlib.suppress(jax.errors.JaxRuntimeError):
+                        self._barrier("computed", GRACE_SECONDS)
+                else:
+                    self._barrier("computed")
+            if leads and self.processes > 1:
+                Index(self.root, self.tables, verify=index.spoilt.__contains__).prune()
             self._barrier("pruned")
             yield
+
+    @contextlib.contextmanager
+    def _claimed(self, siblings: dict[str, Run]) -> Iterator[dict[str, Any]]:
+        """Locks the directory, stores any new demonstrations in it, and yields its record."""
+        fresh = [(point, experts.record(self.config, point, siblings)) for point in self._unrecorded]
+        for point, recording in fresh:
+            self._check_recording(point, recording)
+        with directory.claimed(self.root, self.tables) as record:
+            for point, recording in fresh:
+                recordings.save(self.root, point, recording)
+                name = recordings.path(self.root, point).name
+                record.setdefault("demonstrations", {})[name] = recording.digest()
+                directory.write_record(self.root, record)
+            yield record
+
+    def _index(self) -> Index:
+        """What is stored and sound. Only the first process reads every checkpoint, and it tells the others."""
+        if self.process > 0:
+            self._barrier("verified")
+            suspects = set((self.root / SUSPECTS).read_text().split())
+            return Index(self.root, self.tables, verify=suspects.__contains__)
+        index = Index(self.root, self.tables, verify=lambda _: True)
+        if problems := list((index.damaged | index.spoilt).values()):
+            first = str(problems[0]).split(". ")[0]
+            log.warning("Recomputing the lanes of %d damaged piece(s): %s", len(problems), first)
+        for name in index.damaged:
+            pieces.remove(self.root, name)
+        if self.processes > 1:
+            files.write_text(self.root / SUSPECTS, "\n".join(index.spoilt))
+        self._barrier("verified")
+        return index
 
     @functools.cached_property
     def _worlds(self) -> dict[Path, grids.Point]:
@@ -180,15 +205,15 @@ class Launch:
 
     def _jobs(self, index: Index) -> Iterator[Job]:
         """This process's unfinished lanes: those under way, then the rest, seed by seed."""
-        config, plans = self.config, self.plans
+        config, plans, families = self.config, self.plans, self.families
         if config.demonstrations:
             loaded = {path: recordings.load(self.root, point) for path, point in self._worlds.items()}
             plans = [config.plan(point, loaded[recordings.path(self.root, point)]) for point in self.points]
-        kinds: list[tuple[Family, Plan]] = [(family_of(plan), plan) for plan in plans]
+            families = [family_of(plan) for plan in plans]
 
         def job(lane: int, arrays: dict[str, np.ndarray] | None = None) -> Job:
             point, offset = divmod(lane, config.seeds)
-            family, plan = kinds[point]
+            family, plan = families[point], plans[point]
             return Job(
                 lane, family, plan, config.first_seed + offset, restored(family, arrays) if arrays else None
             )
@@ -219,13 +244,13 @@ class Launch:
             finally:
                 writer.flush()
 
-    def _barrier(self, name: str) -> None:
+    def _barrier(self, name: str, seconds: int = BARRIER_SECONDS) -> None:
         if self.processes > 1:
             from orbax.checkpoint import multihost
 
             # Through the coordinator, which needs no collectives and notices a process that dies.
             multihost.get_barrier_sync_fn()(
-                key=f"jaxchaos-{next(BARRIERS)}-{name}", timeout_ms=BARRIER_DAYS * 86_400_000
+                key=f"jaxchaos-{next(BARRIERS)}-{name}", timeout_ms=1000 * seconds
             )
 
     def _account(self, crew: Crew, seconds: float) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import jaxchaos
 from jaxchaos.errors import ConfigError
-from jaxchaos.settings import choose, plain
+from jaxchaos.settings import choose, fields, plain, values
 
 AGENTS = {
     "chaotic": "ChaoticActorCritic",
@@ -40,25 +41,64 @@ def env(name: str) -> Any:
     return _env(choose("env.name", name, [*ENVS, *_gymnax_names()]))
 
 
-def name_of(instance: Any) -> str:
+def name_of(instance: Any, params: Any = None) -> str:
+    """A class of the user's own is named with whatever it and its `params` hold that a table does not."""
     kind = type(instance)
     package = kind.__module__.partition(".")[0]
     names = {class_name: name for name, class_name in (AGENTS | ENVS).items()}
     if package == "jaxchaos" and kind.__name__ in names:
         return names[kind.__name__]
     public = f"gymnax:{getattr(instance, 'name', '')}"
-    if package == "gymnax" and public in _gymnax_names() and _arguments(instance) == _arguments(_env(public)):
+    if package == "gymnax" and public in _gymnax_names() and _simple(instance) == _simple(_env(public)):
         return public
-    return CUSTOM + kind.__name__ + ("" if dataclasses.is_dataclass(instance) else _arguments(instance))
+    simple = {} if dataclasses.is_dataclass(instance) else _simple(instance)
+    rest = {name: value for name, value in vars(instance).items() if name not in simple and name != "_params"}
+    if hasattr(instance, "step_env"):
+        rest |= _untabled(params or instance.default_params)
+    else:
+        rest = _untabled(instance)
+    return CUSTOM + kind.__name__ + _listed(simple, "({})") + _listed(rest, " [{}]")
 
 
-def _arguments(env: Any) -> str:
-    """The numbers and text that an environment keeps outside its parameters, which are part of its name."""
-    shown = []
-    for name, value in sorted(vars(env).items()):
-        if isinstance(value := plain(value), int | float | str | list) and "<" not in (text := repr(value)):
-            shown.append(f"{name}={text if len(text) < 40 else zlib.crc32(text.encode())}")
-    return f"({', '.join(shown)})" if shown else ""
+def agrees(stored: str, name: str) -> bool:
+    """Whether a name is a run's `stored` one, which may stop short of the square brackets."""
+    return stored in (name, name.partition(" [")[0])
+
+
+def _simple(env: Any) -> dict[str, Any]:
+    """The numbers and text that an environment keeps outside its parameters."""
+    found = {name: plain(value) for name, value in vars(env).items()}
+    kinds = int | float | str | list
+    return {
+        name: value for name, value in found.items() if isinstance(value, kinds) and "<" not in repr(value)
+    }
+
+
+def _untabled(holder: Any) -> dict[str, Any]:
+    return {name: getattr(holder, name) for name in fields(holder).keys() - values(holder).keys()}
+
+
+def _listed(attributes: dict[str, Any], form: str) -> str:
+    texts = {name: repr(_described(value)) for name, value in sorted(attributes.items())}
+    shown = [
+        f"{name}={text if len(text) < 40 else zlib.crc32(text.encode())}" for name, text in texts.items()
+    ]
+    return form.format(", ".join(shown)) if shown else ""
+
+
+def _described(value: Any) -> Any:
+    """Plain data that is the same in every process. A function or another object gives only its name."""
+    value = plain(value)
+    if isinstance(value, functools.partial):
+        value = [value.func, value.args, value.keywords]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = [type(value), {name: getattr(value, name) for name in fields(value)}]
+    if isinstance(value, Mapping):
+        return sorted((str(key), _described(each)) for key, each in value.items())
+    if isinstance(value, list):
+        return list(map(_described, value))
+    known = isinstance(value, int | float | str | None)
+    return value if known else getattr(value, "__name__", type(value).__name__)
 
 
 @functools.cache  # Two equal gymnax environments compare unequal, and would each be compiled.

@@ -53,6 +53,8 @@ def table(
 
 def plain(value: Any) -> Any:
     """Turns arrays, tuples and ranges into Python lists and numbers."""
+    if isinstance(value, type):  # Such as jnp.float32, which has an array's attributes.
+        return value
     if str(getattr(value, "dtype", "")) == "float32" and value.ndim == 0:
         return float(str(value))  # 0.3, as it was typed, and not 0.30000001192092896.
     if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0:
@@ -64,7 +66,7 @@ def coerce(key: str, value: Any, kind: type, **limits: Any) -> Any:
     """`value` as a `kind` (bool, int, float or str) within the limits of `types.setting`."""
     value = plain(value)
     if limits.get("each") and isinstance(value, list) and value:
-        return tuple(coerce(key, each, kind, **limits | {"each": False}) for each in value)
+        return tuple(coerce(key, each, kind, **limits | {"each": limits["each"] - 1}) for each in value)
     if kind in (bool, str):
         if not isinstance(value, kind):
             raise ConfigError(f"{key} must be {'true or false' if kind is bool else 'text'}, not {value!r}")
@@ -100,7 +102,13 @@ def fields(holder: Any) -> dict[str, dataclasses.Field]:
 def values(holder: Any) -> dict[str, Any]:
     """The fields of a dataclass that a file can hold."""
     found = {name: plain(getattr(holder, name)) for name in fields(holder)}
-    return {name: value for name, value in found.items() if isinstance(value, int | float | str | list)}
+    return {name: value for name, value in found.items() if _is_data(value)}
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(each is None or _is_data(each) for each in value)
+    return isinstance(value, int | float | str)
 
 
 def checked(holder: Any, name: str, value: Any, prefix: str) -> Any:
@@ -110,13 +118,14 @@ def checked(holder: Any, name: str, value: Any, prefix: str) -> Any:
     example = plain(getattr(holder, field.name) if field.default is dataclasses.MISSING else field.default)
     if example is None:
         example = plain(getattr(holder, field.name))
-    limits = dict(field.metadata)
+    if plain(value) == example and re.search(r"\binf\b|\[\]", repr(example)):
+        return example  # A default may be infinite or empty.
+    limits, depth = dict(field.metadata), 0
     while isinstance(example, list):
-        example, limits["each"] = (example or [0.0])[0], True
+        example, depth = (example or [0.0])[0], depth + 1
+    limits["each"] = depth or limits.get("each", 0)  # How deeply lists may nest.
     # gymnax declares some fractional parameters as int, so a float default decides too.
     kind = float if isinstance(example, float) else declared or type(example)
-    if example in (math.inf, -math.inf) and plain(value) == example:
-        return example
     return coerce(f"{prefix}.{name}".lstrip("."), value, kind, **limits)
 
 

@@ -120,7 +120,7 @@ def _prepared(
         [changes] if isinstance(changes, str) else list(changes),
     )
     how = settings.updated(Options(), options, "")
-    check_figures(tables.get("figures"))
+    figures = check_figures(tables.get("figures"))
     parts, disk = configfile.parts(tables), 0
     launches: dict[str, Launch] = {}
     for name, part in (parts or {"": tables}).items():
@@ -135,7 +135,7 @@ def _prepared(
             raise ConfigError(f"in the sweep {name}: {error}" if name else str(error)) from None
     if not parts:
         return launches, None
-    study: dict[str, Any] = {"figures": check_figures(tables.get("figures"))}
+    study: dict[str, Any] = {"figures": figures}
     study["sweeps"] = {name: launch.tables for name, launch in launches.items()}
     directories.inspect(root, study)
     return launches, study
@@ -147,9 +147,9 @@ def _carry_out(
     launches, study = _prepared(source, root, changes, options)
     leads = next(iter(launches.values())).process == 0
     with directories.claimed(root, study) if study and leads else contextlib.nullcontext():
-        runs = {}
+        runs: dict[str, Run] = {}
         for name, launch in launches.items():
-            with launch.completed({each: root / each for each in launches if each}):
+            with launch.completed(runs):
                 config = launch.config
                 runs[name] = load(launch.root, agent=config.agent, env=(config.env, config.params))
                 if kept and leads:

@@ -8,9 +8,13 @@ import numpy as np
 from flax import struct
 
 from jaxchaos.errors import ConfigError
+from jaxchaos.registry import ENVS
 from jaxchaos.sensors import Sensors
-from jaxchaos.settings import coerce
+from jaxchaos.settings import MAX_INTEGER, coerce
 from jaxchaos.types import Observation
+
+# The environments that draw straight from the key that they are given.
+NEVER_SPLIT = (*ENVS, "gymnax:Pendulum-v1")
 
 
 class Bounds(NamedTuple):
@@ -55,6 +59,7 @@ class Task(struct.PyTreeNode):
     Attributes:
         dropping, noisy: Whether to draw those faults at all.
         numbered: Whether episodes begin at the environment's numbered starts, if it has any.
+        name: The environment's, with its attributes, so that changing one of them compiles afresh.
     """
 
     env: Any = struct.field(pytree_node=False)
@@ -63,6 +68,7 @@ class Task(struct.PyTreeNode):
     dropping: bool = struct.field(pytree_node=False, default=False)
     noisy: bool = struct.field(pytree_node=False, default=False)
     numbered: bool = struct.field(pytree_node=False, default=False)
+    name: str = struct.field(pytree_node=False, default="")
 
     @property
     def observations(self) -> Bounds:
@@ -77,12 +83,17 @@ class Task(struct.PyTreeNode):
         """The mean episode length that counts as success, or None if the task defines none."""
         return getattr(self.params, "success_length", None)
 
+    @property
+    def time_limit(self) -> Any:
+        """The most steps in an episode. Demonstrations have none but their own ends."""
+        return getattr(self.params, "max_steps_in_episode", MAX_INTEGER)
+
     def miss_penalty(self) -> Any:
         """Steps to add to an episode that runs out of time, when judging success.
 
         It then counts as at least 20 times the success length, so a short time limit cannot make a success.
         """
-        return (20 * self.success_length - self.params.max_steps_in_episode).clip(0, 1e7)
+        return (20 * self.success_length - self.time_limit).clip(0, 1e7)
 
     def limited(self, steps: Any) -> "Task":
         """With another time limit."""
@@ -103,7 +114,6 @@ class Task(struct.PyTreeNode):
 
     def reset(self, key: jax.Array, episode: jax.Array, start: Any = None) -> tuple[Any, Observation]:
         """Begins episode number `episode`, from the environment state `start` if one is given."""
-        sensor_key = jax.random.fold_in(key, 1)
         if start is None and self.numbered and hasattr(self.env, "numbered_start"):
             start = self.env.numbered_start(episode, self.params)
         if start is None:
@@ -111,7 +121,7 @@ class Task(struct.PyTreeNode):
         else:
             value = self.env.observe(key, start, None, self.params)
         all_present = jnp.ones(self.observations.size, bool)
-        return firm(start), self._read(sensor_key, value, all_present, first=True)
+        return firm(start), self._read(key, value, all_present, first=True)
 
     def step(self, key: jax.Array, state: Any, observation: Observation, action: jax.Array) -> Outcome:
         """Takes one step, with no reset. An environment reports another executed action in its info."""
@@ -120,7 +130,7 @@ class Task(struct.PyTreeNode):
         after = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype).reshape(old.shape), state, after)
         return Outcome(
             state=after,
-            observation=self._read(jax.random.fold_in(key, 1), value, observation.present, first=False),
+            observation=self._read(key, value, observation.present, first=False),
             action=info.get("executed_action", action),
             reward=jnp.asarray(reward, jnp.float32).reshape(()),
             terminated=jnp.asarray(terminated, bool).reshape(()),
@@ -128,6 +138,8 @@ class Task(struct.PyTreeNode):
         )
 
     def _read(self, key: jax.Array, value: jax.Array, present: jax.Array, first: bool) -> Observation:
+        # Folding in n gives the n-th key of a split, so an environment that may split needs an n out of reach.
+        key = jax.random.fold_in(key, 1 if self.name in NEVER_SPLIT else 2**31 - 1)
         value = jnp.asarray(value, jnp.float32).ravel()
         if self.noisy:
             low, high = map(jnp.asarray, self.observations)
@@ -146,5 +158,7 @@ def firm(tree: Any) -> Any:
 def _bounds(space: Any) -> Bounds:
     # NumPy where the corners are known, so that checking a sweep compiles nothing.
     xp: Any = jnp if any(isinstance(each, jax.core.Tracer) for each in (space.low, space.high)) else np
-    corners = (xp.asarray(corner, np.float32) for corner in (space.low, space.high))
+    # Finite, as agents keep bounds in their state, where an infinity means divergence.
+    largest = np.finfo(np.float32).max
+    corners = (xp.asarray(corner, np.float32).clip(-largest, largest) for corner in (space.low, space.high))
     return Bounds(*(xp.broadcast_to(corner, space.shape).ravel() for corner in corners))

@@ -55,6 +55,11 @@ def test_the_matrix(name):
     assert np.isfinite(lanes["eval_return"][0])
 
 
+def test_jit_cannot_take_one_agent_for_another():
+    plans = [Config.read(tables(name, "mountain-car", {})).plan({}) for name in registry.AGENTS]
+    assert not any(a == b for a, b in itertools.combinations(map(jax.tree.structure, plans), 2))
+
+
 @pytest.mark.parametrize("name", CAR_ONLY)
 def test_the_scripted_controls_refuse_other_tasks(name):
     with pytest.raises(jc.ConfigError, match="only the mountain cars"):

@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from helpers import SMALL, TINY_NETWORK, assert_same_run
+from helpers import SMALL, TINY_NETWORK, assert_same_run, flip_a_bit
 
 import jaxchaos as jc
 from jaxchaos.engine import jobs
@@ -26,6 +26,13 @@ if options.get("distributed"):
     jax.distributed.initialize(
         address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
     )
+    from jaxchaos.engine import alone
+
+    def work(*arguments, usual=alone.work):
+        open(f"{directory}/training-{rank}", "w").close()
+        usual(*arguments)
+
+    alone.work = work
 jc.run(tables, directory, **options)
 """
 
@@ -96,10 +103,13 @@ def test_optimisers_replay_and_synapses_resume_exactly(tmp_path, monkeypatch, ag
     assert_same_run(jc.run(tables, tmp_path, **options), jc.run(tables, **options))
 
 
-def pair(tables, directory):
+def pair(tables, directory, **options):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    return [start(tables, directory, rank, distributed=True, address=address, workers=1) for rank in (0, 1)]
+    return [
+        start(tables, directory, rank, distributed=True, address=address, workers=1, **options)
+        for rank in (0, 1)
+    ]
 
 
 def test_two_processes_give_what_one_does_even_after_a_kill(tmp_path):
@@ -110,6 +120,7 @@ def test_two_processes_give_what_one_does_even_after_a_kill(tmp_path):
             process.kill()
             process.wait()
         assert not jc.load(tmp_path).finished
+        flip_a_bit(next(tmp_path.glob(f"checkpoints/{jc.load(tmp_path).index.pieces[0].name}/_METADATA")))
         processes = pair(LONG, tmp_path)
         assert [process.wait(200) for process in processes] == [0, 0]
     finally:
@@ -119,3 +130,18 @@ def test_two_processes_give_what_one_does_even_after_a_kill(tmp_path):
     assert run.record["launches"][-1]["processes"] == 2
     assert (tmp_path / "lanes.csv").exists()
     assert_same_run(run, jc.run(LONG))
+
+
+def test_both_processes_save_when_told_to_stop(tmp_path):
+    processes = pair(LONG | {"episodes": 10**8}, tmp_path, save_every=1000)
+    try:
+        while not (tmp_path / "training-0").exists() or not (tmp_path / "training-1").exists():
+            assert all(process.poll() is None for process in processes)
+            time.sleep(0.05)
+        for process in processes:
+            process.terminate()
+        assert [process.wait(60) for process in processes] == [-signal.SIGTERM] * 2
+    finally:
+        for process in processes:
+            process.kill()
+    assert (jc.load(tmp_path).index.steps > 0).tolist() == [True, True, False, False]

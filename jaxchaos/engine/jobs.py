@@ -110,7 +110,7 @@ def finished(job: Job, leaves: Leaves, report: tuple[Any, Tally, Tally, dict]) -
     if job.plan.evaluation.episodes == 0:
         scores = [np.nan, np.nan, np.nan]
     elif tested.diverged:
-        scores = [float(task.params.max_steps_in_episode), np.nan, 0.0]
+        scores = [float(task.time_limit), np.nan, 0.0]
     else:
         scores = [length / episodes, float(tested.returns[0]) / episodes, goals / episodes]
     row = {

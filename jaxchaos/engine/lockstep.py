@@ -14,19 +14,19 @@ import psutil
 
 from jaxchaos.engine.jobs import SAVE_SHARE, Crew, Job, Record, finished, share_done
 from jaxchaos.engine.loop import is_live
-from jaxchaos.engine.programs import Leaves, stacked
-from jaxchaos.types import Shared
+from jaxchaos.engine.programs import Leaves, is_shared, stacked
 
 MAX_WIDTH = 65_536
 NARROWING = 4  # Each width is compiled, so they are this factor apart.
 MIN_WIDTH = 16
 COPIES = 6  # Of a lane's state, to allow for on a device: two carries, and the temporaries of a step.
 CHUNK_SECONDS = 0.5
+HOST_PROCESSES = 8  # Up to this many of a job's processes are taken to share one host's memory.
 
 
 def width_that_fits(lane_bytes: int, devices: list) -> int:
     on_device = (devices[0].memory_stats() or {}).get("bytes_limit", 2**31)
-    on_host = psutil.virtual_memory().total // len(devices)
+    on_host = psutil.virtual_memory().total // (len(devices) * min(jax.process_count(), HOST_PROCESSES))
     return int(np.clip(min(on_device, on_host) // (COPIES * lane_bytes), 1, MAX_WIDTH))
 
 
@@ -34,8 +34,8 @@ def blocks(jobs: Iterable[Job], devices: list, limit: int) -> Iterator[list[Job]
     """Splits lanes into blocks that can share a program and a clock, evenly over the devices."""
     groups = defaultdict(list)
     for job in jobs:
-        nodes = jax.tree.leaves(job.plan.training.task, is_leaf=lambda node: isinstance(node, Shared))
-        shared = tuple(id(jax.tree.leaves(node)[0]) for node in nodes if isinstance(node, Shared))
+        nodes = jax.tree.leaves(job.plan.training.task, is_leaf=is_shared)
+        shared = tuple(id(jax.tree.leaves(node)[0]) for node in nodes if is_shared(node))
         groups[job.family, shared, _clock(job)].append(job)
     for (family, *_), group in groups.items():
         count = -(-len(group) // (limit or width_that_fits(family.bytes, devices)))
@@ -70,6 +70,7 @@ class Block:
         self.seeds = np.array([job.seed for job in jobs], np.int32)
         self.lanes = np.array([job.lane for job in jobs])
         self.due = time.monotonic() + crew.options.save_every / 2
+        self.moving = 0.0  # Seconds that the latest trip to the device and back took, which a save needs too.
 
     def run(self) -> None:
         crew, saved = self.crew, [job.saved for job in self.jobs if job.saved]
@@ -114,9 +115,10 @@ class Block:
         while rows.size and not crew.stop.is_set():
             width = self._width(rows.size)
             program, padded = self._program(stage, width), np.resize(rows, width)
+            began = time.monotonic()
             host = stacked(lambda leaf, padded=padded: leaf[padded], (self.plan, self.seeds, leaves))
-            plan, seeds, carry = jax.device_put(host, self.device)
-            host_plan, calls = host[0], 1
+            plan, seeds, carry = jax.block_until_ready(jax.device_put(host, self.device))
+            host_plan, calls, self.moving = host[0], 1, time.monotonic() - began
             del host
             while True:
                 start = time.perf_counter()
@@ -133,9 +135,11 @@ class Block:
                 narrower = not live.any() or self._width(live.sum()) < width
                 if narrower or crew.stop.is_set() or time.monotonic() > self.due:
                     break
+            began = time.monotonic()
             for leaf, new in zip(leaves, carry, strict=True):
                 leaf[rows] = np.asarray(new)[: rows.size]
             del carry
+            self.moving += time.monotonic() - began
             yield rows
             rows = rows[live]
 
@@ -146,4 +150,4 @@ class Block:
             self.crew.records.put(Record(self.jobs[row], copies, int(self.steps[row]), shares[row]))
         unsaved[:] = False
         now = time.monotonic()
-        self.due = now + max(self.crew.options.save_every / 2, (now - start) / SAVE_SHARE)
+        self.due = now + max(self.crew.options.save_every / 2, (now - start + self.moving) / SAVE_SHARE)

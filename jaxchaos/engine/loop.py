@@ -25,6 +25,8 @@ class Phase(struct.PyTreeNode):
     Attributes:
         episodes, steps: The budgets. The phase ends at whichever it meets first.
         bin_width: Episodes in a bin of the curve, or steps if not `by_episode`.
+        classes: The hash of the agent's and the task's structure. JAX finds the structures of two dataclasses
+            equal if their static fields are, so without this `jit` now and then takes one's program for the other.
     """
 
     agent: Agent
@@ -36,6 +38,7 @@ class Phase(struct.PyTreeNode):
     bins: int = struct.field(pytree_node=False)
     by_episode: bool = struct.field(pytree_node=False)
     training: bool = struct.field(pytree_node=False)
+    classes: int = struct.field(pytree_node=False)
 
     def key(self, stream: int, count: Any = 0) -> jax.Array:
         # Threefry is made to take counters as keys, and this costs no hashing of its own.
@@ -121,6 +124,8 @@ def step(phase: Phase, carry: Carry, clock: jax.Array, live: jax.Array) -> tuple
     )
     state, action = phase.agent.act(carry.agent, seen, act_key, phase.training)
     after = phase.task.step(task_key, episode.state, seen, jnp.asarray(action, jnp.float32))
+    # Also for an environment that does not keep the time itself.
+    after = after._replace(truncated=after.truncated | (episode.length + 1 >= phase.task.time_limit))
     transition = Transition(
         seen, after.action, after.reward, after.observation, after.terminated, after.truncated, clock, live
     )

@@ -6,6 +6,7 @@ Outside the programs, a lane's `Carry` is a flat list of plain arrays.
 import functools
 import re
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -34,9 +35,16 @@ def family_of(plan: Plan) -> "Family":
     return _family(tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
 
 
+_IN_USE: weakref.WeakValueDictionary[tuple, "Family"] = weakref.WeakValueDictionary()
+
+
 @functools.lru_cache(maxsize=64)
 def _family(tree: Any, kinds: tuple) -> "Family":
-    return Family(tree.unflatten(jax.ShapeDtypeStruct(*kind) for kind in kinds))
+    """One that is recent or still in use, or else a new one."""
+    family = _IN_USE.get((tree, kinds)) or Family(
+        tree.unflatten(jax.ShapeDtypeStruct(*kind) for kind in kinds)
+    )
+    return _IN_USE.setdefault((tree, kinds), family)
 
 
 class Family:
@@ -171,18 +179,18 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _is_shared(node: Any) -> bool:
+def is_shared(node: Any) -> bool:
     return isinstance(node, Shared)
 
 
 def lane_axes(tree: Any) -> Any:
-    return jax.tree.map(lambda node: None if _is_shared(node) else 0, tree, is_leaf=_is_shared)
+    return jax.tree.map(lambda node: None if is_shared(node) else 0, tree, is_leaf=is_shared)
 
 
 def stacked(function: Callable, *trees: Any) -> Any:
     """Maps `function` over the leaves that have a lane axis in lockstep, and keeps the shared ones."""
     return jax.tree.map(
-        lambda *nodes: nodes[0] if _is_shared(nodes[0]) else function(*nodes), *trees, is_leaf=_is_shared
+        lambda *nodes: nodes[0] if is_shared(nodes[0]) else function(*nodes), *trees, is_leaf=is_shared
     )
 
 

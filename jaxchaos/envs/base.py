@@ -20,7 +20,9 @@ class ConfiguredEnvironment(Environment):
         return self._params
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and self._params == other._params  # type: ignore[attr-defined]
+        """Equal environments share their programs. A subclass's own attributes may not be comparable."""
+        alike = type(self) is type(other) and list(vars(self)) == list(vars(other)) == ["_params"]
+        return self is other or (alike and vars(self) == vars(other))
 
     def __hash__(self) -> int:
         return hash(type(self))

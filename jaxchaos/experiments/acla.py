@@ -49,7 +49,8 @@ def paper(study: Any) -> Iterator[tuple[str, Canvas]]:
         else:
             yield "fig9-heat-maps", heat_maps(results)
             yield "fig10-missing", by_probability(results)
-        yield f"fig{17 if solid else 11}-trajectories", trajectories(runs)
+        if (runs["acla"].directory / "checkpoints").exists():  # A run can be shared without them.
+            yield f"fig{17 if solid else 11}-trajectories", trajectories(runs)
 
 
 def table(runs: Mapping[str, Any]) -> pd.DataFrame:

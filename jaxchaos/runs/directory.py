@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxchaos import registry
 from jaxchaos.errors import ConfigError, StorageError
 from jaxchaos.runs import files
 
@@ -113,8 +114,11 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     for key in dict.fromkeys([*before, *after]):
         was, now = before.get(key, "not set"), after.get(key, "not set")
         if key.startswith("grid.") and key in before and key in after:
-            if lost := [value for value in was if value not in now]:
+            kept = set(map(json.dumps, now))
+            if lost := [value for value in was if json.dumps(value) not in kept]:
                 found.append(f"{key} lacks {lost}")
+        elif key.endswith(".name") and registry.agrees(was, now):
+            continue
         elif was != now and key != "figures" and not (key == "seeds" and now > was):
             found.append(f"{key} is {was} there and {now} here")
     return found

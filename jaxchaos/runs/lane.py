@@ -41,7 +41,7 @@ class Lane:
     def __init__(self, run: Run, number: int) -> None:
         self._run, self._number = run, number
         point, offset = divmod(number, run.config["seeds"])
-        self.point, self.seed = grids.points(run.grid)[point], int(run.seeds[offset])
+        self.point, self.seed = grids.point(run.grid, point), run.config["first_seed"] + int(offset)
         self.history: xr.Dataset | None = None
 
     def __repr__(self) -> str:
@@ -53,7 +53,7 @@ class Lane:
         index = self._run.index
         if index.holder[self._number] < 0:
             raise ConfigError(f"{self} has not been saved yet")
-        stored = index.pieces[index.holder[self._number]].arrays()
+        stored = index.checkpoint(int(index.holder[self._number]))
         return {name: np.array(array[index.row[self._number]]) for name, array in stored.items()}
 
     @functools.cached_property
@@ -94,8 +94,7 @@ class Lane:
         default = 1 if starts is None else available
         count = coerce("episodes", default if episodes is None else episodes, int, low=1, high=available)
         phase = self._plan.seeded(self.seed).evaluation
-        usual = phase.task.params.max_steps_in_episode
-        limit = coerce("max_steps", usual if max_steps is None else max_steps, int, low=1)
+        limit = coerce("max_steps", phase.task.time_limit if max_steps is None else max_steps, int, low=1)
         if count * limit > MAX_ROLLOUT_STEPS:
             raise ConfigError(
                 f"a rollout keeps every step, so episodes times max_steps must be at most {MAX_ROLLOUT_STEPS:,}"
@@ -144,8 +143,8 @@ class Lane:
         tables = dict(self._run.config)
         for kind, own in self._run.own.items():
             if own is not None and tables[kind]["name"].startswith(registry.CUSTOM):
-                given = registry.name_of(own[0] if isinstance(own, tuple) else own)
-                if given != tables[kind]["name"]:
+                given = registry.name_of(*own) if isinstance(own, tuple) else registry.name_of(own)
+                if not registry.agrees(tables[kind]["name"], given):
                     raise ConfigError(f"the run's {kind} is {tables[kind]['name']}, not {given}")
                 tables[kind] = tables[kind] | {"name": own}
         return Config.read(tables)

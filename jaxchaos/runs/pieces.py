@@ -8,6 +8,7 @@ import json
 import shutil
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ class Piece:
     @classmethod
     def read(cls, root: Path, name: str) -> "Piece":
         arrays = files.read_arrays(results_path(root, name), skip=CURVES)
-        about = json.loads(arrays["about"].item()) if "about" in arrays else {"arrays": ["about"]}
+        if "about" not in arrays:
+            raise files.damaged(results_path(root, name), "it lacks its list of contents")
+        about = json.loads(arrays["about"].item())
         if absent := set(about["arrays"]) - {*arrays, *CURVES}:
             raise files.damaged(results_path(root, name), f"it lacks {', '.join(absent)}")
         return cls._of(root, name, about, arrays)
@@ -102,11 +105,13 @@ class Index:
     Attributes:
         holder, row: By lane, the position of its piece in `pieces` or -1, and its row there.
         damaged: The error of each piece whose results are damaged, by name.
-        spoilt: With `verify`, the same for pieces with sound results and a bad checkpoint. Their lanes count as
-            not done, and `prune` removes them only when others have taken their place.
+        spoilt: The same for pieces with sound results and a bad checkpoint, among those whose names pass `verify`.
+            Their lanes count as not done, and `prune` removes them only when others have taken their place.
     """
 
-    def __init__(self, root: Path, config: dict[str, Any], verify: bool = False) -> None:
+    def __init__(
+        self, root: Path, config: dict[str, Any], verify: Callable[[str], bool] = lambda _: False
+    ) -> None:
         self.root, self.seeds, self.first_seed = root, config["seeds"], config["first_seed"]
         self.identities = [grids.identity(point) for point in grids.points(config["grid"])]
         self._numbers = {identity: number for number, identity in enumerate(self.identities)}
@@ -116,12 +121,13 @@ class Index:
         self.pieces: list[Piece] = []
         self.damaged: dict[str, DamageError] = {}
         self.spoilt: dict[str, DamageError] = {}
+        self._opened: dict[int, dict[str, np.ndarray]] = {}
         self._unfinished: dict[int, np.ndarray] = {}
         self._replacing: dict[str, np.ndarray] = {}
         for path in sorted((root / "results").glob("[0-9]*.npz")):
             try:
                 piece = Piece.read(root, path.stem)
-                if verify and piece.columns:
+                if verify(piece.name) and piece.columns:
                     piece.curves()
             except FileNotFoundError:
                 continue  # A running sweep has just replaced it.
@@ -129,7 +135,7 @@ class Index:
                 self.damaged[path.stem] = error
                 continue
             try:
-                if verify:
+                if verify(piece.name):
                     piece.verify()
                 self.add(piece)
             except DamageError as error:
@@ -166,6 +172,12 @@ class Index:
             if self.finished[lanes].all():
                 remove(self.root, name)
                 del self._replacing[name]
+
+    def checkpoint(self, number: int) -> dict[str, np.ndarray]:
+        """A piece's arrays. The latest are kept, as a loop over lanes asks for them again and again."""
+        if number not in self._opened:
+            self._opened = {number: self.pieces[number].arrays()}
+        return self._opened[number]
 
     def held(self, wanted: np.ndarray) -> list[tuple[Piece, np.ndarray, np.ndarray]]:
         """For the lanes where `wanted` is true: each piece that holds some, those lanes, and their rows."""

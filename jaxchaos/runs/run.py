@@ -109,7 +109,8 @@ class Run:
         """One lane. `point` gives each grid key that has several values. The default seed is the first."""
         from jaxchaos.runs.lane import Lane
 
-        first, last = self.seeds[[0, -1]].tolist()
+        first = self.config["first_seed"]
+        last = first + self.config["seeds"] - 1
         offset = coerce("seed", first if seed is None else seed, int, low=first, high=last) - first
         return Lane(self, grids.find(self.grid, point) * self.config["seeds"] + offset)
 

@@ -2,6 +2,7 @@
 
 import resource
 import tempfile
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -113,12 +114,28 @@ def large_run(lanes, steps):
         found["load"] = seconds(jc.load, directory)
         run = jc.load(directory)
         launch = run.record["launches"][-1]
-        found["saving"] = launch["thread_seconds"]["saving"] / launch["seconds"]
+        found["saver busy"] = launch["thread_seconds"]["saving"] / launch["seconds"]
         lane = run.lane({"agent.recurrent_range": 2}, seed=lanes // 8)
         found |= {"summary": seconds(run.summary), "open a lane": seconds(lambda: lane.state)}
         found |= {"first rollout": seconds(lane.rollout, 8), "next rollout": seconds(lane.rollout, 8)}
         found["figures"] = seconds(jc.plot, run)
     return found
+
+
+def saving_cost(tables, pairs):
+    """For each pair of sweeps, the share of its time that one gains by storing no checkpoints."""
+    tables = _complete(tables)
+    jc.run(tables | {"seeds": 1})
+
+    def cost():
+        found = timed(lambda: len(jc.run(tables).lanes))
+        return found["yardstick"] / found["rate"]
+
+    def unsaved():
+        with mock.patch("jaxchaos.runs.checkpoints.save", lambda *_: {}):
+            return cost()
+
+    return [1 - unsaved() / cost() for _ in range(pairs)]
 
 
 def peak_gigabytes(tables):

@@ -56,7 +56,7 @@ def chaotic():
 
 def sizes():
     for hidden in 32, 37, 64, 128, 250, 256, 1000:
-        steps = int(5e9 / (hidden**2 + 10_000))
+        steps = max(int(5e7 / (hidden**2 + 10_000)) * 100, 20_000)  # In 100 bins, as the warm-up is.
         yardstick.build(program := HERE / f"loop-{hidden}", hidden)
         usual = os.environ["YARDSTICK"]
         c = statistics.median(yardstick.rate(usual) / yardstick.rate(program, steps // 10) for _ in range(5))
@@ -80,7 +80,7 @@ def wide():
     grid = {"grid": {"agent.hidden": [50, 100, 150]}, "seeds": 8, "steps": 200_000}
     row("A grid over 50, 100 and 150 neurons", measured(1, "ours.sweep", CHAOTIC | grid))
     ragged = {"grid": {"agent.recurrent_range": [0.3, 2.0]}, "seeds": 10, "episodes": 2000}
-    on_both("Lanes of 0.1 to 2 million steps", CHAOTIC | ragged)
+    on_both("Lanes of unequal length", CHAOTIC | ragged)
 
 
 def exponents():
@@ -157,6 +157,11 @@ def scale():
         print(f"4 lanes of {steps:,} steps: {peak:.2f} GB", flush=True)
 
 
+def saving():
+    shares = measured(2, "ours.saving_cost", CHAOTIC | {"seeds": 2500, "steps": 2000}, 7)
+    print(f"Checkpoints cost {statistics.median(shares):.1%}, from {min(shares):.1%} to {max(shares):.1%}")
+
+
 def waits():
     options = {"env": os.environ | {"XDG_CACHE_HOME": str(HERE / "cache")}}
     small = ["run", "refractoriness-quick", "--set", "seeds=2", "--set", "episodes=100", "--out"]
@@ -173,7 +178,7 @@ def waits():
 
 
 if __name__ == "__main__":
-    sections = chaotic, sizes, wide, exponents, cla, off_policy, agents, scale, waits
+    sections = chaotic, sizes, wide, exponents, cla, off_policy, agents, scale, saving, waits
     named = {each.__name__.replace("_", "-"): each for each in sections}
     if unknown := set(sys.argv[1:]) - set(named):
         sys.exit(f"there is no section {unknown.pop()}: give any of {', '.join(named)}")

@@ -62,9 +62,9 @@ def rate(tables: dict[str, Any], seconds: float, **options: Any) -> float:
     """Training steps a second through a whole sweep, with curves and checkpoints, once it is compiled."""
 
     def launch(steps: int) -> float:
-        return sweeps.run(tables | {"steps": steps}, progress=False, **options).record["launches"][-1][
-            "seconds"
-        ]
+        # The bins divide every count of steps. Another number of them would be compiled, and that timed.
+        run = sweeps.run(tables | {"steps": steps, "bins": TICKS}, progress=False, **options)
+        return run.record["launches"][-1]["seconds"]
 
     return tables["seeds"] * _steps_a_second(launch, seconds)
 

@@ -31,7 +31,7 @@ from jaxchaos.runs import directory, files, pieces, recordings
 from jaxchaos.runs.lane import restored
 from jaxchaos.runs.pieces import Index
 from jaxchaos.runs.run import Run
-from jaxchaos.runs.writer import PIECE_BYTES, Writer
+from jaxchaos.runs.writer import Writer, piece_bytes
 
 LIBRARIES = ("jaxchaos", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")
 BASE_MEMORY = 700 * 2**20  # The libraries and the compiler.
@@ -96,7 +96,7 @@ class Launch:
             else self.options.block or lockstep.width_that_fits(largest, self.devices)
         )
         running = min(width * len(self.devices), config.lanes) * largest
-        memory = BASE_MEMORY + results + 3 * min(PIECE_BYTES, weights) + 4 * running
+        memory = BASE_MEMORY + results + 3 * min(piece_bytes(), weights) + 4 * running
         return Estimate(config.lanes, memory, weights + results + running)
 
     def check_room(self, also_needed: int = 0) -> int:

@@ -10,6 +10,7 @@ import pytest
 import jaxchaos as jc
 from jaxchaos import configfile
 from jaxchaos.cli import main
+from jaxchaos.engine import alone
 from jaxchaos.config import Config
 from jaxchaos.experiments import presets
 
@@ -194,8 +195,15 @@ def test_the_commands_as_a_user_runs_them(tmp_path, capsys, monkeypatch):
     assert all(name in shown for name in presets.PRESETS)
 
 
-def test_bench(capsys):
-    assert main(["bench", "chaotic", "--seconds", "0.05", "--lanes", "2"]) == 0
+def test_bench_times_only_the_program_that_it_has_compiled(capsys, monkeypatch):
+    families, work = [], alone.work
+
+    def watched(jobs, crew):
+        work((families.append(job.family) or job for job in jobs), crew)
+
+    monkeypatch.setattr(alone, "work", watched)
+    assert main(["bench", "chaotic", "--seconds", "0.2", "--lanes", "2"]) == 0
+    assert len(families) >= 4 and len(set(families)) == 1
     agent, lanes, rate = capsys.readouterr().out.splitlines()[-1].split()
     assert (agent, lanes) == ("chaotic", "2")
     assert int(rate.replace(",", "")) > 0

@@ -139,7 +139,7 @@ TENTHS = [tenth / 10 for tenth in range(1, 10)]
 
 PRESETS = {
     "refractoriness-quick": Preset(
-        "Chaotic agents learn to reach a goal, with and without refractoriness (about a minute)",
+        "Chaotic agents learn to reach a goal, with and without refractoriness (under a minute)",
         lambda: _chaotic([1.0, 2.0], seeds=12, episodes=8000, steps=2_500_000),
     ),
     "refractoriness": Preset(
@@ -158,7 +158,8 @@ PRESETS = {
         ),
     ),
     "acla-quick": Preset(
-        "The four ACLAs, DDPG and the controls as sensors drop out (two minutes on two cores)", _acla_quick
+        "The four ACLAs, DDPG and the controls as sensors drop out (a minute or two on two cores)",
+        _acla_quick,
     ),
     "acla-2d": Preset(
         "The ACLA paper's eight-way comparison on the 2D mountain car, with controls (for a GPU)",

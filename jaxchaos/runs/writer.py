@@ -3,15 +3,23 @@
 import time
 from collections import defaultdict
 
+import jax
+
 from jaxchaos.engine.jobs import Crew, Record
 from jaxchaos.runs.pieces import Index, Piece
 
-PIECE_BYTES = 2**27  # Opening a lane reads its whole piece.
+
+def piece_bytes() -> int:
+    """Opening a lane reads its whole piece, and up to 32 MB the allocator reuses memory, which makes saving cheaper.
+
+    Processes other than the first start a child for each piece, so they take larger ones.
+    """
+    return 2**25 if jax.process_index() == 0 else 2**27
 
 
 class Writer:
     def __init__(self, index: Index, crew: Crew) -> None:
-        self.index, self.crew = index, crew
+        self.index, self.crew, self._limit = index, crew, piece_bytes()
         self._waiting: dict[int, Record] = {}
         self._bytes, self._saved_at = 0, time.monotonic()
 
@@ -19,7 +27,7 @@ class Writer:
         if record is not None:
             self._bytes += 0 if record.job.lane in self._waiting else record.job.family.bytes
             self._waiting[record.job.lane] = record
-        if self._bytes > PIECE_BYTES or time.monotonic() - self._saved_at > self.crew.options.save_every:
+        if self._bytes > self._limit or time.monotonic() - self._saved_at > self.crew.options.save_every:
             self.flush()
 
     def flush(self) -> None:

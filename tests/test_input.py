@@ -10,8 +10,8 @@ import pytest
 import jaxchaos as jc
 from jaxchaos import configfile
 from jaxchaos.cli import main
-from jaxchaos.engine import alone
 from jaxchaos.config import Config
+from jaxchaos.engine import alone
 from jaxchaos.experiments import presets
 
 CLEAN = """seeds = 5000

@@ -34,8 +34,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("jaxchaos: stopped. The same command resumes a sweep.", file=sys.stderr)
         return 128 + signal.SIGINT
     except BrokenPipeError:  # As from `jaxchaos show DIR | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 1
+
+
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _report(result: Any) -> None:
+    try:
+        print(result, flush=True)
+    except BrokenPipeError:  # The figures are still to be drawn.
+        _discard_output()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -110,7 +121,7 @@ def _run(parsed: argparse.Namespace) -> None:
         for name, estimate in jc.estimate(tables, out, changes=parsed.set, **options).items():
             print(f"{name}: {estimate}" if name else estimate)
         return
-    jc.run(tables, out, changes=parsed.set, report=lambda result: print(result, flush=True), **options)
+    jc.run(tables, out, changes=parsed.set, report=_report, **options)
     if jax.process_index() == 0:
         print(f"\nTables and figures are in {out}", file=sys.stderr)
 

@@ -195,6 +195,15 @@ def test_the_commands_as_a_user_runs_them(tmp_path, capsys, monkeypatch):
     assert all(name in shown for name in presets.PRESETS)
 
 
+def test_a_closed_pipe_costs_no_figures(tmp_path):
+    command = [sys.executable, "-m", "jaxchaos", "run", "refractoriness-quick", "--out", tmp_path]
+    with subprocess.Popen(
+        [*command, "--set=seeds=2", "--set=episodes=100"], stdout=subprocess.PIPE
+    ) as process:
+        process.stdout.close()
+    assert process.returncode == 0 and (tmp_path / "figures/curves.png").exists()
+
+
 def test_bench_times_only_the_program_that_it_has_compiled(capsys, monkeypatch):
     families, work = [], alone.work
 

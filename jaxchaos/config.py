@@ -83,7 +83,7 @@ class Config:
         found = {
             key: getattr(self, key) for key in ("seeds", "first_seed", "episodes", "steps", "bins", "figures")
         }
-        names = {"agent": {"name": registry.name_of(self.agent)}, "env": {"name": self._env_name}}
+        names = {"agent": {"name": registry.name_of(self.agent)}, "env": {"name": self.env_name}}
         for name, holder in self._holders.items():
             fixed = {
                 key: value
@@ -121,7 +121,7 @@ class Config:
             or any(key.startswith(f"sensors.{fault}") for key in self.grid)
             for fault in ("missing", "noise")
         )
-        task = Task(self.env, holders["env"], holders["sensors"], dropping, noisy, name=self._env_name)
+        task = Task(self.env, holders["env"], holders["sensors"], dropping, noisy, name=self.env_name)
         task.check()
         holders["agent"].check(task)
         return holders["agent"], task
@@ -153,7 +153,7 @@ class Config:
         return {"agent": self.agent, "env": self.params, "sensors": self.sensors}
 
     @functools.cached_property
-    def _env_name(self) -> str:
+    def env_name(self) -> str:
         return registry.name_of(self.env, self.params)
 
     @functools.cached_property

@@ -42,7 +42,7 @@ def check(config: Config, siblings: dict[str, Config | None]) -> None:
     elif (teacher := _sibling(wanted, siblings)) is None:
         raise ConfigError(f"its expert, the sweep {wanted.expert}, must come before it")
     else:
-        _check_env(config, registry.name_of(teacher.env, teacher.params))
+        _check_env(config, teacher.env_name)
 
 
 def record(config: Config, point: grids.Point, siblings: dict[str, Run]) -> Recording:
@@ -84,8 +84,8 @@ def _sibling(wanted: Demonstrations, siblings: dict[str, Any]) -> Any:
 
 
 def _check_env(config: Config, theirs: str) -> None:
-    if not registry.agrees(theirs, ours := registry.name_of(config.env, config.params)):
-        raise ConfigError(f"demonstrations.expert is trained on {theirs}, not on {ours}")
+    if not registry.agrees(theirs, config.env_name):
+        raise ConfigError(f"demonstrations.expert is trained on {theirs}, not on {config.env_name}")
 
 
 def _stored(config: Config) -> Run:

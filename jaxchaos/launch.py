@@ -76,7 +76,6 @@ class Launch:
         if any(self.tables[kind]["name"].startswith(registry.CUSTOM) for kind in ("agent", "env")):
             testing.check_shapes(self.plans[0])
         self.families = [family_of(plan) for plan in self.plans]
-        self.lane_bytes = np.array([family.bytes for family in self.families])
         self.stored = directory.inspect(root, self.tables)
 
     @property
@@ -87,9 +86,9 @@ class Launch:
 
     @functools.cached_property
     def estimate(self) -> Estimate:
-        config, largest = self.config, int(self.lane_bytes.max())
+        config, sizes = self.config, [family.bytes for family in self.families]
         results = config.lanes * (ROW_BYTES + BIN_BYTES * self.plans[0].training.bins)
-        weights = int(self.lane_bytes.sum()) * config.seeds
+        largest, weights = max(sizes), sum(sizes) * config.seeds
         width = (
             1
             if self.layout == "alone"

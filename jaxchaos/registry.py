@@ -52,8 +52,8 @@ def name_of(instance: Any, params: Any = None) -> str:
     if package == "gymnax" and public in _gymnax_names() and _simple(instance) == _simple(_env(public)):
         return public
     simple = {} if dataclasses.is_dataclass(instance) else _simple(instance)
-    rest = {name: value for name, value in vars(instance).items() if name not in simple and name != "_params"}
     if hasattr(instance, "step_env"):
+        rest = {name: value for name, value in vars(instance).items() if name not in (*simple, "_params")}
         rest |= _untabled(params or instance.default_params)
     else:
         rest = _untabled(instance)

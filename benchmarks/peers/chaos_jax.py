@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from yardstick import timed
 
-LANES, STEPS = 1024, 500
+LANES, STEPS, HIDDEN = 1024, 500, 100
 
 
 def squash(x):
@@ -30,16 +30,16 @@ def reset(s):
     return s | cleared | dict(key=key, position=position, goal=goal, x=observe(position, goal))
 
 
-def init(key, width):
+def init(key):
     keys = iter(jax.random.split(key, 6))
 
     def draw(*shape):
         return jax.random.uniform(next(keys), shape, minval=-1, maxval=1)
 
-    s = dict(w_in=draw(7, width), w_out=draw(2, width), v_in=draw(7, 10), v_out=draw(10))
-    zero = jnp.zeros(width)
+    s = dict(w_in=draw(7, HIDDEN), w_out=draw(2, HIDDEN), v_in=draw(7, 10), v_out=draw(10))
+    zero = jnp.zeros(HIDDEN)
     s |= dict(c_in=s["w_in"], c_out=s["w_out"], drive=zero, fatigue=zero, out=zero)
-    return 2 * draw(width, width), reset(s | dict(action=jnp.zeros(2), t=0, key=next(keys)))
+    return 2 * draw(HIDDEN, HIDDEN), reset(s | dict(action=jnp.zeros(2), t=0, key=next(keys)))
 
 
 def step(w_rec, s):
@@ -85,7 +85,7 @@ def run_vmap(w_rec, s):
 
 
 def rate():
-    lanes = jax.vmap(lambda key: init(key, 100))(jax.random.split(jax.random.key(0), LANES))
+    lanes = jax.vmap(init)(jax.random.split(jax.random.key(0), LANES))
     compiled = jax.jit(run_vmap).lower(*lanes).compile()
 
     def work():

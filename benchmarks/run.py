@@ -102,10 +102,10 @@ def cla():
         row(f"CLA learning, {values[0]} columns", measured(1, "ours.series_rate", fields, steps))
 
 
-def flops(hidden, batch, history):
-    """Of the wide products in a step of TD3, which is about 11.5 passes through a network."""
+def flops(hidden, batch, history, rule="td3"):
+    """Of the wide products in a step, from about how many passes through a network its rule makes."""
     products = 1 if history == 0 else 3 + 4 * history + 4 * (history - 1)
-    return 11.5 * batch * 2 * products * hidden**2
+    return {"ddpg": 10, "td3": 11.5, "sac": 16}[rule] * batch * 2 * products * hidden**2
 
 
 def off_policy():
@@ -118,11 +118,12 @@ def off_policy():
     print(
         f"TD3 is {cost(peer) / cost(ours):.2f} times rejax; arithmetic allows {peak / flops(64, 64, 0):,.0f}"
     )
-    for hidden, batch, steps in (32, 64, 4000), (128, 100, 300):
-        agent = {"name": "lstm-td3", "warmup": 0, "hidden": hidden, "batch_size": batch}
+    narrow = [(rule, 32, 64, 4000) for rule in ("ddpg", "td3", "sac")]
+    for rule, hidden, batch, steps in *narrow, ("td3", 128, 100, 300):
+        agent = {"name": f"lstm-{rule}", "warmup": 0, "hidden": hidden, "batch_size": batch}
         found = measured(1, "ours.sweep", PENDULUM | {"agent": agent, "steps": steps})
-        limit = f"arithmetic allows {peak / flops(hidden, batch, 5):,.0f}"
-        row(f"LSTM-TD3, {hidden} wide, batch {batch}", found, limit)
+        limit = f"arithmetic allows {peak / flops(hidden, batch, 5, rule):,.0f}"
+        row(f"LSTM-{rule.upper()}, {hidden} wide, batch {batch}", found, limit)
 
 
 def agents():

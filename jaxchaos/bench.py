@@ -29,7 +29,7 @@ def main(names: Sequence[str], lanes: Sequence[int] | None, layout: str, seconds
     together, agreed = layout == "lockstep", True
     print(f"{len(devices)} x {devices[0].device_kind}, layout {layout}, jax {jax.__version__}")
     print(
-        f"{'agent':<10}{'lanes':>8}{'steps/s':>13}"
+        f"{'agent':<10}{'lanes':>8}{'steps/s':>14}{'ms a lane':>11}"
         + together * f"{'plain vmap, 1 device':>22}  against the CPU"
     )
     for name in names:
@@ -38,12 +38,11 @@ def main(names: Sequence[str], lanes: Sequence[int] | None, layout: str, seconds
         agreed &= not verdict.startswith("DIFFERS")
         most = lockstep.width_that_fits(family_of(Config.read(tables | {"steps": 1}).plan({})).bytes, devices)
         usual = (
-            [len(devices) * 8]
-            if devices[0].platform == "cpu"
-            else sorted({min(each, most) for each in ACCELERATOR_LANES})
-        )
-        for count in lanes or usual:
-            line = f"{name:<10}{count:>8,}{rate(tables | {'seeds': count}, seconds, layout=layout):>13,.0f}"
+            ACCELERATOR_LANES if name in AGENTS[:2] else ACCELERATOR_LANES[:1]
+        )  # The Flax agents' steps are wide.
+        for count in lanes or ([len(devices) * 8] if devices[0].platform == "cpu" else usual):
+            speed, fixed = rate(tables | {"seeds": count}, seconds, layout=layout)
+            line = f"{name:<10}{count:>8,}{speed:>14,.0f}{1000 * fixed:>11.2f}"
             if together:
                 line += f"{plain_rate(tables, min(count, most), seconds):>22,.0f}  {verdict}"
             print(line, flush=True)
@@ -58,15 +57,21 @@ def workload(name: str) -> dict[str, Any]:
     return tables | lessons | {"evaluation": {"episodes": 0}}
 
 
-def rate(tables: dict[str, Any], seconds: float, **options: Any) -> float:
-    """Training steps a second through a whole sweep, with curves and checkpoints, once it is compiled."""
+def rate(tables: dict[str, Any], seconds: float, **options: Any) -> tuple[float, float]:
+    """Of a compiled sweep: the steps a second while it trains, and a lane's seconds to start, measure and save."""
+    records = []
 
     def launch(steps: int) -> float:
         # The bins divide every count of steps. Another number of them would be compiled, and that timed.
         run = sweeps.run(tables | {"steps": steps, "bins": TICKS}, progress=False, **options)
-        return run.record["launches"][-1]["seconds"]
+        records.append(run.record["launches"][-1])
+        return training(records[-1])
 
-    return tables["seeds"] * _steps_a_second(launch, seconds)
+    def training(record: dict[str, Any]) -> float:
+        return record["thread_seconds"]["training"] / min(record["workers"], tables["seeds"])
+
+    speed = tables["seeds"] * _steps_a_second(launch, seconds)
+    return speed, (records[-1]["seconds"] - training(records[-1])) / tables["seeds"]
 
 
 def plain_rate(tables: dict[str, Any], lanes: int, seconds: float) -> float:
@@ -136,7 +141,8 @@ def agreement(name: str) -> str:
 
 def _steps_a_second(launch: Callable[[int], float], seconds: float) -> float:
     """`launch` times a number of steps. The first call compiles, and later ones grow until they last `seconds`."""
-    launch(steps := TICKS)
-    while (taken := launch(steps)) < seconds:
-        steps *= int(np.clip(1.5 * seconds / taken, 2, 64))
-    return steps / taken
+    steps, taken = TICKS, launch(TICKS)
+    while True:
+        steps *= int(np.clip(2 * seconds / taken, 1, 1024))
+        if (taken := launch(steps)) >= seconds:
+            return steps / taken

@@ -133,8 +133,8 @@ def test_no_step_copies_the_replay_buffer(width):
         plan_of(agent={"name": "td3", **TINY_NETWORK, "buffer_size": 7777}, env="mountain-car")
     )
     program = (
-        family.in_lockstep("train", jax.devices()[0], width) if width else family.alone("train").result()
-    )
+        family.in_lockstep("train", jax.devices()[0], width) if width else family.alone("train")
+    ).result()
     loops = program.as_text().partition("ENTRY")[0]
     assert re.search(r"7777,8\]\S* dynamic-update-slice\(", loops)
     assert not re.search(r"7777,8\]\S* (copy|select)\(", loops)

@@ -3,6 +3,8 @@
 Between chunks, lanes that have finished retire and the rest move to a narrower program.
 """
 
+import functools
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,16 +14,18 @@ import jax
 import numpy as np
 import psutil
 
+from jaxchaos.engine import kernel
 from jaxchaos.engine.jobs import SAVE_SHARE, Crew, Job, Record, finished, share_done
-from jaxchaos.engine.loop import is_live
-from jaxchaos.engine.programs import Leaves, is_shared, stacked
+from jaxchaos.engine.programs import STAGES, Leaves, is_shared, stacked
+from jaxchaos.engine.registers import Unsuited
 
 MAX_WIDTH = 65_536
 NARROWING = 4  # Each width is compiled, so they are this factor apart.
-MIN_WIDTH = 16
+MIN_WIDTH, MIN_FUSED_WIDTH = 16, 256  # Fewer lanes than these are no faster.
 COPIES = 6  # Of a lane's state, to allow for on a device: two carries, and the temporaries of a step.
-CHUNK_SECONDS = 0.5
 HOST_PROCESSES = 8  # Up to this many of a job's processes are taken to share one host's memory.
+
+log = logging.getLogger("jaxchaos")
 
 
 def width_that_fits(lane_bytes: int, devices: list) -> int:
@@ -31,123 +35,148 @@ def width_that_fits(lane_bytes: int, devices: list) -> int:
 
 
 def blocks(jobs: Iterable[Job], devices: list, limit: int) -> Iterator[list[Job]]:
-    """Splits lanes into blocks that can share a program and a clock, evenly over the devices."""
+    """Splits lanes into blocks that can share a program, evenly over the devices."""
     groups = defaultdict(list)
     for job in jobs:
         nodes = jax.tree.leaves(job.plan.training.task, is_leaf=is_shared)
         shared = tuple(id(jax.tree.leaves(node)[0]) for node in nodes if is_shared(node))
-        groups[job.family, shared, _clock(job)].append(job)
+        groups[job.family, shared, job.saved is None].append(job)
     for (family, *_), group in groups.items():
         count = -(-len(group) // (limit or width_that_fits(family.bytes, devices)))
         width = -(-len(group) // (-(-count // len(devices)) * len(devices)))
         yield from (group[start : start + width] for start in range(0, len(group), width))
 
 
-def _clock(job: Job) -> int | None:
-    """The steps that a saved lane has taken, -1 if it has finished training, and None for a new lane."""
-    if job.saved is None:
-        return None
-    carry = job.family.carry(job.saved)
-    return int(carry.steps) if is_live(job.plan.training, carry) else -1
-
-
 def work(queue: Iterable[list[Job]], crew: Crew, device: Any) -> None:
     for jobs in queue:
-        Block(jobs, crew, device).run()
         if crew.stop.is_set():
             return
+        try:
+            Block(jobs, crew, device).run()
+            continue
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error) or len(jobs) == 1:
+                raise
+        # A step can need far more than the state, as with large batches. The error has let go of the block by now.
+        log.warning("%d lanes do not fit on the device at once, so they run in smaller blocks", len(jobs))
+        work(blocks(jobs, [device], -(-len(jobs) // NARROWING)), crew, device)
 
 
 class Block:
-    """Lanes on one device. The host holds all of their carries, and the device those that still run."""
+    """Lanes that stay on one device from their start to their results. Only what is saved comes to the host."""
 
     def __init__(self, jobs: list[Job], crew: Crew, device: Any) -> None:
         self.jobs, self.crew, self.device, self.family = jobs, crew, device, jobs[0].family
+        self.fused = crew.options.kernel and kernel.runs_on(device)
         distinct = {id(job.plan): job.plan for job in jobs}
         position = {key: index for index, key in enumerate(distinct)}
         choice = [position[id(job.plan)] for job in jobs]
         self.plan = stacked(lambda *leaves: np.stack(leaves)[choice], *distinct.values())
-        self.seeds = np.array([job.seed for job in jobs], np.int32)
         self.lanes = np.array([job.lane for job in jobs])
+        self.first = np.array([self.family.carry(job.saved).steps if job.saved else 0 for job in jobs])
+        self.status = np.zeros((len(jobs), 3), np.int32)
+        self.unsaved = np.zeros(len(jobs), bool)
+        self.trained: dict[int, tuple[np.ndarray, Leaves]] = {}  # Rows and their carries, by width.
         self.due = time.monotonic() + crew.options.save_every / 2
-        self.moving = 0.0  # Seconds that the latest trip to the device and back took, which a save needs too.
 
     def run(self) -> None:
-        crew, saved = self.crew, [job.saved for job in self.jobs if job.saved]
-        leaves = [np.stack(each) for each in zip(*saved, strict=True)] if saved else self._once("start")
-        self.first = self.family.carry(leaves).steps.copy()
-        self.steps, unsaved = self.first.copy(), np.zeros(len(self.jobs), bool)
-        for rows in self._advance("train", leaves):
-            unsaved[rows] = True
-            if crew.stop.is_set() or time.monotonic() > self.due:
-                self._save(leaves, unsaved)
+        crew, rows = self.crew, np.arange(len(self.jobs))
+        self._compile()
+        given = jax.device_put((self.plan, np.array([job.seed for job in self.jobs], np.int32)), self.device)
+        carry = self._advance("train", rows, given, self._start(given))
         if crew.stop.is_set():
-            self._save(leaves, unsaved)
-            return
-        tested = self._once("examine", leaves)
-        for _ in self._advance("test", tested):
-            if crew.stop.is_set() or time.monotonic() > self.due:
-                self._save(leaves, unsaved)
+            return self._save()
+        tested = self._program("examine", len(rows))(*given, carry)
+        if self.plan.evaluation.episodes.any():
+            tested = self._advance("test", rows, given, tested)
         if crew.stop.is_set():
-            self._save(leaves, unsaved)
-            return
-        parts, tree = jax.tree.flatten(self._once("report", leaves, tested))
-        for row, job in enumerate(self.jobs):
-            report = jax.tree.unflatten(tree, [part[row] for part in parts])
-            crew.records.put(finished(job, [leaf[row] for leaf in leaves], report))
+            return self._save()
+        report = self._program("report", len(rows))(*given, carry, tested)
+        with crew.timing("evaluating"):
+            parts, tree = jax.tree.flatten(jax.device_get(report))
+        for job, leaves, results in zip(self.jobs, _by_lane(carry), _by_lane(parts), strict=True):
+            crew.records.put(finished(job, leaves, jax.tree.unflatten(tree, results)))
+
+    def _compile(self) -> None:
+        """Starts all stages compiling side by side, with the kernel if the step suits it."""
+        programs = {
+            each: self.family.in_lockstep(each, self.device, len(self.jobs), self.fused) for each in STAGES
+        }
+        with self.crew.timing("compiling"):
+            error = self.fused and (programs["train"].exception() or programs["test"].exception())
+        if error:
+            level = logging.INFO if isinstance(error, Unsuited) else logging.WARNING
+            log.log(level, "Running without the GPU kernel: %.300s", error)
+            self.fused = False
+            self._compile()
+        self.crew.fused |= self.fused
 
     def _program(self, stage: str, width: int) -> Any:
         with self.crew.timing("compiling"):
-            return self.family.in_lockstep(stage, self.device, width)
+            return self.family.in_lockstep(stage, self.device, width, self.fused).result()
 
-    def _once(self, stage: str, *carries: Leaves) -> Any:
-        return jax.tree.map(np.array, self._program(stage, len(self.jobs))(self.plan, self.seeds, *carries))
+    def _start(self, given: tuple) -> Leaves:
+        if saved := [job.saved for job in self.jobs if job.saved]:
+            return [jax.device_put(np.stack(each), self.device) for each in zip(*saved, strict=True)]
+        return self._program("start", len(self.jobs))(*given)
 
     def _width(self, lanes: int) -> int:
-        width = MIN_WIDTH
+        width = MIN_FUSED_WIDTH if self.fused else MIN_WIDTH
         while width < lanes:
             width *= NARROWING
         return width if 2 * width <= len(self.jobs) else len(self.jobs)
 
-    def _advance(self, stage: str, leaves: Leaves) -> Iterator[np.ndarray]:
-        """Runs `leaves` to the end of a phase, in place. Pauses to narrow or save, and yields the rows run."""
-        crew, rows = self.crew, np.arange(len(self.jobs))
-        while rows.size and not crew.stop.is_set():
-            width = self._width(rows.size)
-            program, padded = self._program(stage, width), np.resize(rows, width)
-            began = time.monotonic()
-            host = stacked(lambda leaf, padded=padded: leaf[padded], (self.plan, self.seeds, leaves))
-            plan, seeds, carry = jax.block_until_ready(jax.device_put(host, self.device))
-            host_plan, calls, self.moving = host[0], 1, time.monotonic() - began
-            del host
-            while True:
-                start = time.perf_counter()
-                with crew.timing("training" if stage == "train" else "evaluating"):
-                    for _ in range(calls):
-                        carry, status = program(plan, seeds, carry)
-                    status = np.asarray(status)
-                calls = min(2 * calls, int(calls * CHUNK_SECONDS / (time.perf_counter() - start)) + 1)
-                live = status[: rows.size, 0] > 0
+    def _advance(self, stage: str, rows: np.ndarray, given: tuple, carry: Leaves) -> Leaves:
+        """Runs the lanes of `rows` to the end of a phase, or until told to stop. Any more in `carry` are padding."""
+        crew, width = self.crew, len(given[1])
+        program = self._program(stage, width)
+        while not crew.stop.is_set():
+            with crew.timing("training" if stage == "train" else "evaluating"):
+                carry, status = program(*given, carry)
+                status = np.asarray(status)[: len(rows)]
+            if stage == "train":
+                self.status[rows], self.unsaved[rows], self.trained[width] = status, True, (rows, carry)
+                crew.steps[self.lanes] = self.status[:, 1] - self.first
+                crew.shares[self.lanes] = share_done(self.plan, self.status)
+            live = np.flatnonzero(status[:, 0])
+            if not live.size:
+                break
+            if time.monotonic() > self.due:
+                self._save()
+            if (narrower := self._width(live.size)) < width:
+                *fewer, part = _taken((*given, carry), np.resize(live, narrower))
+                part = self._advance(stage, rows[live], tuple(fewer), part)
+                carry = _put(carry, np.pad(live, (0, narrower - live.size), constant_values=width), part)
                 if stage == "train":
-                    self.steps[rows] = status[: rows.size, 1]
-                    crew.steps[self.lanes[rows]] = self.steps[rows] - self.first[rows]
-                    crew.shares[self.lanes[rows]] = share_done(host_plan, status)[: rows.size]
-                narrower = not live.any() or self._width(live.sum()) < width
-                if narrower or crew.stop.is_set() or time.monotonic() > self.due:
-                    break
-            began = time.monotonic()
-            for leaf, new in zip(leaves, carry, strict=True):
-                leaf[rows] = np.asarray(new)[: rows.size]
-            del carry
-            self.moving += time.monotonic() - began
-            yield rows
-            rows = rows[live]
+                    self.trained.pop(narrower, None)
+                    self.trained[width] = rows, carry
+                break
+        return carry
 
-    def _save(self, leaves: Leaves, unsaved: np.ndarray) -> None:
+    def _save(self) -> None:
         start, shares = time.monotonic(), self.crew.shares[self.lanes]
-        for row in np.flatnonzero(unsaved):
-            copies = [leaf[row].copy() for leaf in leaves]
-            self.crew.records.put(Record(self.jobs[row], copies, int(self.steps[row]), shares[row]))
-        unsaved[:] = False
+        for _, (rows, carry) in sorted(self.trained.items()):  # The narrowest is the latest.
+            if self.unsaved[rows].any():
+                for row, leaves in zip(rows, _by_lane(carry), strict=False):
+                    if self.unsaved[row]:
+                        copies = [leaf.copy() for leaf in leaves]  # A view would keep the whole block alive.
+                        self.crew.records.put(
+                            Record(self.jobs[row], copies, int(self.status[row, 1]), shares[row])
+                        )
+                self.unsaved[rows] = False
         now = time.monotonic()
-        self.due = now + max(self.crew.options.save_every / 2, (now - start + self.moving) / SAVE_SHARE)
+        self.due = now + max(self.crew.options.save_every / 2, (now - start) / SAVE_SHARE)
+
+
+def _by_lane(leaves: Leaves) -> Iterator[Leaves]:
+    return map(list, zip(*jax.device_get(leaves), strict=True))
+
+
+@jax.jit
+def _taken(tree: Any, rows: jax.Array) -> Any:
+    return stacked(lambda leaf: leaf[rows], tree)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _put(leaves: Leaves, rows: jax.Array, parts: Leaves) -> Leaves:
+    return [leaf.at[rows].set(part, mode="drop") for leaf, part in zip(leaves, parts, strict=True)]

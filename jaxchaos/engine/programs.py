@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxchaos.engine import loop
 from jaxchaos.engine.loop import Carry, Phase, Plan
+from jaxchaos.settings import MAX_INTEGER
 from jaxchaos.types import Shared
 from jaxchaos.whole import cpu_options, whole
 
@@ -24,6 +25,8 @@ Leaves = list[Any]
 
 TICKS = 128  # Steps in one call of a lockstep program. A fixed count lets a GPU run without the host.
 STAGES = ("start", "train", "examine", "test", "report")
+RUNNING = ("train", "test")
+GPU_OPTIONS: dict[str, Any] = {}
 
 
 def cpu() -> Any:
@@ -72,13 +75,13 @@ class Family:
 
     def alone(self, stage: str) -> Future:
         """One stage's program for a lane alone. It compiles in the background, beside the others."""
-        return self._compiled(stage, cpu(), None)
+        return self._compiled(stage, cpu(), None, False)
 
-    def in_lockstep(self, stage: str, device: Any, width: int) -> Any:
-        """One stage's program for `width` lanes. `train` and `test` consume the carry that they are given."""
-        return self._compiled(stage, device, width).result()
+    def in_lockstep(self, stage: str, device: Any, width: int, fused: bool = False) -> Future:
+        """The same for `width` lanes. `train` and `test` consume the carry that they are given."""
+        return self._compiled(stage, device, width, fused and stage in RUNNING)
 
-    def staged(self, stage: str, width: int | None) -> tuple[Callable, list]:
+    def staged(self, stage: str, width: int | None, fused: bool = False) -> tuple[Callable, list]:
         """A stage as a function, and the shapes of its arguments. With no `width` it is for a lane alone."""
         test_shapes = jax.eval_shape(pack, self._test_carry)
         number = jax.ShapeDtypeStruct((), jnp.int32)
@@ -87,42 +90,47 @@ class Family:
         )
         arguments = [self.plan, number, *carries]
         function = getattr(self, f"_{stage}")
-        running = stage in ("train", "test")
         if width is None:
-            if running:
+            if stage in RUNNING:
                 return whole(functools.partial(function, loop.run_alone)), [*arguments, number]
             return whole(function), arguments
-        if running:
-            function = functools.partial(function, _run_together, steps=TICKS)
+        if stage in RUNNING:
+            function = functools.partial(function, loop.run_in_kernel if fused else _run_together)
         axes = [lane_axes(each) for each in arguments]
         batched = jax.vmap(function, in_axes=axes, axis_name="lanes")
         return batched, stacked(
             lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), arguments
         )
 
-    def _compiled(self, stage: str, device: Any, width: int | None) -> Future:
+    def _compiled(self, stage: str, device: Any, width: int | None, fused: bool) -> Future:
         def build() -> Any:
-            function, arguments = self.staged(stage, width)
+            function, arguments = self.staged(stage, width, fused)
             here = jax.sharding.SingleDeviceSharding(device)
-            donated = (2,) if width and stage in ("train", "test") else ()
+            donated = (2,) if width and stage in RUNNING else ()
             jitted = jax.jit(function, in_shardings=here, out_shardings=here, donate_argnums=donated)
             # GPUs and TPUs otherwise multiply float32 matrices at lower precision.
             with jax.default_matmul_precision("highest"):
                 lowered = jitted.lower(*arguments)
-            return lowered.compile(cpu_options(lowered) if device.platform == "cpu" else None)
+            return lowered.compile(
+                cpu_options(lowered)
+                if device.platform == "cpu"
+                else GPU_OPTIONS
+                if device.platform == "gpu"
+                else None
+            )
 
         with self._lock:
-            if (stage, device, width) not in self._programs:
+            if (key := (stage, device, width, fused)) not in self._programs:
                 pool = ThreadPoolExecutor(1)
-                self._programs[stage, device, width] = pool.submit(build)
+                self._programs[key] = pool.submit(build)
                 pool.shutdown(wait=False)
-            return self._programs[stage, device, width]
+            return self._programs[key]
 
     def _start(self, plan: Plan, seed: jax.Array) -> Leaves:
         return pack(_begin(plan.seeded(seed)))
 
-    def _train(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, steps: Any) -> tuple:
-        return _advanced(run, plan.seeded(seed).training, self.carry(leaves), steps)
+    def _train(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, *steps: Any) -> tuple:
+        return _advanced(run, plan.seeded(seed).training, self.carry(leaves), *steps)
 
     def _examine(self, plan: Plan, seed: jax.Array, leaves: Leaves) -> Leaves:
         trained = self.carry(leaves)
@@ -133,8 +141,8 @@ class Family:
                 diverged |= ~jnp.isfinite(leaf).all()
         return pack(carry._replace(tally=carry.tally._replace(diverged=diverged)))
 
-    def _test(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, steps: Any) -> tuple:
-        return _advanced(run, plan.seeded(seed).evaluation, unpack(self._test_carry, leaves), steps)
+    def _test(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, *steps: Any) -> tuple:
+        return _advanced(run, plan.seeded(seed).evaluation, unpack(self._test_carry, leaves), *steps)
 
     def _report(self, plan: Plan, seed: jax.Array, leaves: Leaves, test_leaves: Leaves) -> tuple:
         phase, tested = plan.seeded(seed).evaluation, unpack(self._test_carry, test_leaves)
@@ -152,14 +160,14 @@ def _begin(plan: Plan) -> Carry:
     return loop.begin(plan.training, loop.initial_state(plan.training))
 
 
-def _run_together(phase: Phase, carry: Carry, steps: int) -> Carry:
-    clock = jax.lax.pmax(jnp.where(loop.is_live(phase, carry), carry.steps, 0), "lanes")
-    return loop.run_in_lockstep(phase, carry, clock, steps)
+def _run_together(phase: Phase, carry: Carry) -> Carry:
+    clock = jax.lax.pmin(jnp.where(loop.is_live(phase, carry), carry.steps, MAX_INTEGER), "lanes")
+    return loop.run_in_lockstep(phase, carry, clock, TICKS)
 
 
-def _advanced(run: Callable, phase: Phase, carry: Carry, steps: Any) -> tuple[Leaves, jax.Array]:
+def _advanced(run: Callable, phase: Phase, carry: Carry, *steps: Any) -> tuple[Leaves, jax.Array]:
     """The carry some steps on, and its status: whether it is live, its steps and its episodes."""
-    carry = run(phase, carry, steps)
+    carry = run(phase, carry, *steps)
     return pack(carry), jnp.stack([loop.is_live(phase, carry), carry.steps, carry.tally.episodes])
 
 

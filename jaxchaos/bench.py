@@ -16,6 +16,7 @@ from jaxchaos.engine.programs import TICKS, family_of
 
 AGENTS = ("chaotic", "acla", "ddpg", "td3", "sac", "lstm-ddpg", "lstm-td3", "lstm-sac")
 ACCELERATOR_LANES = (1024, 8192, 65_536)
+FLAX_LANES = (1024,)  # With their batches, these fill a device.
 CHECK_SEEDS = 16
 CHANCE = 0.001  # Of a false alarm in the statistical check of one agent.
 
@@ -37,9 +38,7 @@ def main(names: Sequence[str], lanes: Sequence[int] | None, layout: str, seconds
         verdict = agreement(name) if together else ""
         agreed &= not verdict.startswith("DIFFERS")
         most = lockstep.width_that_fits(family_of(Config.read(tables | {"steps": 1}).plan({})).bytes, devices)
-        usual = (
-            ACCELERATOR_LANES if name in AGENTS[:2] else ACCELERATOR_LANES[:1]
-        )  # The Flax agents' steps are wide.
+        usual = FLAX_LANES if hasattr(registry.agent(name), "batch_size") else ACCELERATOR_LANES
         for count in lanes or ([len(devices) * 8] if devices[0].platform == "cpu" else usual):
             speed, fixed = rate(tables | {"seeds": count}, seconds, layout=layout)
             line = f"{name:<10}{count:>8,}{speed:>14,.0f}{1000 * fixed:>11.2f}"
@@ -58,7 +57,7 @@ def workload(name: str) -> dict[str, Any]:
 
 
 def rate(tables: dict[str, Any], seconds: float, **options: Any) -> tuple[float, float]:
-    """Of a compiled sweep: the steps a second while it trains, and a lane's seconds to start, measure and save."""
+    """Once compiled: the steps a second in training, and each lane's seconds to start, measure and save."""
     records = []
 
     def launch(steps: int) -> float:

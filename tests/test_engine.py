@@ -1,5 +1,7 @@
 """The loop's bookkeeping, and what must not depend on how lanes are run."""
 
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,8 @@ import pytest
 from helpers import CORRIDOR, RANGE, Counter, assert_same_run, small
 
 import jaxchaos as jc
+from jaxchaos.engine import lockstep
+from jaxchaos.engine.programs import Family
 
 LAYOUTS = pytest.mark.parametrize("layout", ["alone", "lockstep"])
 
@@ -105,6 +109,28 @@ def test_lockstep_retires_ragged_lanes():
         workers=1,
     )
     assert (run.lanes["counted"] == 60 * run.lanes["env.length"]).all()
+
+
+@pytest.mark.parametrize("failing", ["train", "report"])
+def test_a_block_that_runs_out_of_memory_goes_on_in_smaller_ones(monkeypatch, failing):
+    staged, held = Family.staged, []
+
+    def limited(family, stage, width, fused):
+        if stage == failing and width > 2:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return staged(family, stage, width, fused)
+
+    def watched(block, given, start=lockstep.Block._start):
+        assert not any(each() is not None for each in held)
+        carry = start(block, given)
+        held[:] = [weakref.ref(carry[0])] if len(block.jobs) > 2 else []
+        return carry
+
+    monkeypatch.setattr(Family, "staged", limited)
+    monkeypatch.setattr(lockstep.Block, "_start", watched)
+    run = jc.sweep(Counter(label=failing), CORRIDOR, episodes=50, seeds=8, layout="lockstep", workers=1)
+    assert run.lanes["counted"].tolist() == [150] * 8
+    assert run.record["launches"][0]["training_steps"] == 8 * 150  # None was taken twice.
 
 
 @LAYOUTS

@@ -57,7 +57,7 @@ def assert_lowers(function, arguments):
     if jax.__version_info__ < kernel.OLDEST_JAX:
         return
     with mock.patch.object(kernel, "launch", LAUNCH):
-        lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+        lowered = jax.jit(lambda *each: function(*each)).trace(*arguments).lower(lowering_platforms=("cuda",))
     assert "mosaic_gpu" in lowered.as_text()
     if os.environ.get("OFF"):
         import off
@@ -87,7 +87,7 @@ def every_operation(x, y):
     found |= {"where": jnp.where(y.astype(bool), x, y), "float": x.astype(jnp.float32)}
     found["signed"] = jnp.maximum(jnp.where(x.astype(bool), -1, 1), -2) < 0
     if x.dtype.kind == "f":
-        return found | {"finite": jnp.isfinite(x), "cube": x**3}
+        return found | {"finite": jnp.isfinite(x), "cube": x**3, "sigmoid": jax.nn.sigmoid(x)}
     return found | {"integer": x.astype(jnp.int32)}
 
 
@@ -173,3 +173,19 @@ def test_other_lanes_and_narrowing_change_no_bit(monkeypatch):
     monkeypatch.setattr(kernel, "ROUNDS", 2)
     tables = {"grid": {"env.max_steps_in_episode": [3, 50, 200]}, "seeds": 2, "episodes": 6}
     assert_same_run(*(small(changes=tables, layout="lockstep", workers=1, block=block) for block in (0, 2)))
+
+
+@pytest.mark.usefixtures("anywhere")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x & 1,
+        lambda x: jnp.sort(x),
+        lambda x: (x / 2).astype(int),
+        lambda x: jax.debug.print("{}", x) or x + 1,
+        lambda x: jnp.broadcast_to(x[::-1], (64, 128)),
+    ],
+)
+def test_what_is_untested_or_too_long_is_refused(function):
+    with pytest.raises(registers.Unsuited):
+        once(function)(np.zeros((1, 128), np.int32))

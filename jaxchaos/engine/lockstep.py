@@ -6,6 +6,7 @@ Between chunks, lanes that have finished retire and the rest move to a narrower 
 import functools
 import logging
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,7 +17,7 @@ import psutil
 
 from jaxchaos.engine import kernel
 from jaxchaos.engine.jobs import SAVE_SHARE, Crew, Job, Record, finished, share_done
-from jaxchaos.engine.programs import STAGES, Leaves, is_shared, stacked
+from jaxchaos.engine.programs import RUNNING, STAGES, Leaves, is_shared, stacked
 from jaxchaos.engine.registers import Unsuited
 
 MAX_WIDTH = 65_536
@@ -51,15 +52,16 @@ def work(queue: Iterable[list[Job]], crew: Crew, device: Any) -> None:
     for jobs in queue:
         if crew.stop.is_set():
             return
+        block = Block(jobs, crew, device)
         try:
-            Block(jobs, crew, device).run()
-            continue
+            block.run()
         except jax.errors.JaxRuntimeError as error:
+            # A step can need far more memory than the state does, as with large batches.
             if "RESOURCE_EXHAUSTED" not in str(error) or len(jobs) == 1:
                 raise
-        # A step can need far more than the state, as with large batches. The error has let go of the block by now.
-        log.warning("%d lanes do not fit on the device at once, so they run in smaller blocks", len(jobs))
-        work(blocks(jobs, [device], -(-len(jobs) // NARROWING)), crew, device)
+            log.warning("%d lanes do not fit on the device at once, so they run in smaller blocks", len(jobs))
+            traceback.clear_frames(error.__traceback__)  # They hold arrays on the device.
+            work(blocks(block.withdrawn(), [device], -(-len(jobs) // NARROWING)), crew, device)
 
 
 class Block:
@@ -72,9 +74,9 @@ class Block:
         position = {key: index for index, key in enumerate(distinct)}
         choice = [position[id(job.plan)] for job in jobs]
         self.plan = stacked(lambda *leaves: np.stack(leaves)[choice], *distinct.values())
+        self.stages = [each for each in STAGES if each != "test" or self.plan.evaluation.episodes.any()]
         self.lanes = np.array([job.lane for job in jobs])
-        self.first = np.array([self.family.carry(job.saved).steps if job.saved else 0 for job in jobs])
-        self.status = np.zeros((len(jobs), 3), np.int32)
+        self.steps = np.array([self.family.carry(job.saved).steps if job.saved else 0 for job in jobs])
         self.unsaved = np.zeros(len(jobs), bool)
         self.trained: dict[int, tuple[np.ndarray, Leaves]] = {}  # Rows and their carries, by width.
         self.due = time.monotonic() + crew.options.save_every / 2
@@ -87,7 +89,7 @@ class Block:
         if crew.stop.is_set():
             return self._save()
         tested = self._program("examine", len(rows))(*given, carry)
-        if self.plan.evaluation.episodes.any():
+        if "test" in self.stages:
             tested = self._advance("test", rows, given, tested)
         if crew.stop.is_set():
             return self._save()
@@ -97,13 +99,25 @@ class Block:
         for job, leaves, results in zip(self.jobs, _by_lane(carry), _by_lane(parts), strict=True):
             crew.records.put(finished(job, leaves, jax.tree.unflatten(tree, results)))
 
+    def withdrawn(self) -> list[Job]:
+        """The jobs, with the training that they have had. The device is left empty."""
+        jobs = list(self.jobs)
+        for width in sorted(self.trained, reverse=True):
+            rows, carry = self.trained.pop(width)
+            if not any(leaf.is_deleted() for leaf in carry):  # By the call that failed.
+                for row, leaves in zip(rows, _by_lane(carry), strict=False):
+                    jobs[row] = jobs[row]._replace(saved=leaves)
+        return jobs
+
     def _compile(self) -> None:
         """Starts all stages compiling side by side, with the kernel if the step suits it."""
         programs = {
-            each: self.family.in_lockstep(each, self.device, len(self.jobs), self.fused) for each in STAGES
+            each: self.family.in_lockstep(each, self.device, len(self.jobs), self.fused)
+            for each in self.stages
         }
+        errors = (programs[each].exception() for each in self.stages if self.fused and each in RUNNING)
         with self.crew.timing("compiling"):
-            error = self.fused and (programs["train"].exception() or programs["test"].exception())
+            error = next(filter(None, errors), None)
         if error:
             level = logging.INFO if isinstance(error, Unsuited) else logging.WARNING
             log.log(level, "Running without the GPU kernel: %.300s", error)
@@ -129,15 +143,15 @@ class Block:
     def _advance(self, stage: str, rows: np.ndarray, given: tuple, carry: Leaves) -> Leaves:
         """Runs the lanes of `rows` to the end of a phase, or until told to stop. Any more in `carry` are padding."""
         crew, width = self.crew, len(given[1])
-        program = self._program(stage, width)
+        program, budgets = self._program(stage, width), stacked(lambda leaf: leaf[rows], self.plan)
         while not crew.stop.is_set():
             with crew.timing("training" if stage == "train" else "evaluating"):
                 carry, status = program(*given, carry)
                 status = np.asarray(status)[: len(rows)]
             if stage == "train":
-                self.status[rows], self.unsaved[rows], self.trained[width] = status, True, (rows, carry)
-                crew.steps[self.lanes] = self.status[:, 1] - self.first
-                crew.shares[self.lanes] = share_done(self.plan, self.status)
+                crew.steps[self.lanes[rows]] += status[:, 1] - self.steps[rows]
+                crew.shares[self.lanes[rows]] = share_done(budgets, status)
+                self.steps[rows], self.unsaved[rows], self.trained[width] = status[:, 1], True, (rows, carry)
             live = np.flatnonzero(status[:, 0])
             if not live.size:
                 break
@@ -161,7 +175,7 @@ class Block:
                     if self.unsaved[row]:
                         copies = [leaf.copy() for leaf in leaves]  # A view would keep the whole block alive.
                         self.crew.records.put(
-                            Record(self.jobs[row], copies, int(self.status[row, 1]), shares[row])
+                            Record(self.jobs[row], copies, int(self.steps[row]), shares[row])
                         )
                 self.unsaved[rows] = False
         now = time.monotonic()

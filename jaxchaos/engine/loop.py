@@ -193,7 +193,7 @@ def run_in_lockstep(phase: Phase, carry: Carry, clock: jax.Array, steps: int) ->
 
 
 def run_in_kernel(phase: Phase, carry: Carry) -> Carry:
-    """Runs one lane of many, under `vmap`, at its own pace. It leaves the GPU's kernel to turn over."""
+    """Runs one lane of many, under `vmap`, at its own pace. Episodes turn over outside the GPU's kernel."""
     registers.check(jax.tree.leaves(carry.agent))  # Spares tracing a step that cannot fit.
     return kernel.repeat(
         lambda phase, carry: ~carry.episode.over & is_live(phase, carry),

@@ -28,7 +28,13 @@ ELEMENTWISE = {
     **dict.fromkeys(("div", "sqrt", "rsqrt", "exp", "log", "tanh", "sin", "cos"), "f"),
     **dict.fromkeys(("and", "or", "xor", "not"), "b"),
 }
-FOLDS = {"sum": lax.add, "max": lax.max, "min": lax.min, "and": lax.bitwise_and, "or": lax.bitwise_or}
+FOLDS: dict[tuple[str, str], Callable] = {
+    **{("reduce_sum", kind): lax.add for kind in "fi"},
+    **{("reduce_max", kind): lax.max for kind in "fi"},
+    **{("reduce_min", kind): lax.min for kind in "fi"},
+    ("reduce_and", "b"): lax.bitwise_and,
+    ("reduce_or", "b"): lax.bitwise_or,
+}
 MOVES: dict[str, Callable] = {
     "copy": lambda x: x,
     "stop_gradient": lambda x: x,
@@ -83,7 +89,7 @@ def evaluate(
 
 class _Machine:
     def __init__(self, threads: jax.Array, share: Callable) -> None:
-        self.threads, self.registers = threads, [threads]
+        self.threads, self.registers = threads, [threads]  # So the places 0 to 127 hold those numbers.
         self.shared = functools.cache(lambda number: share(self.registers[number]))
         self.scalar = functools.cache(self._scalar)
 
@@ -106,6 +112,8 @@ class _Machine:
                 return self._constant(name.val, name.aval)
             return known[name] if name in known else self._constant(constants[name], name.aval)
 
+        if program.effects:
+            raise Unsuited("it has side effects")
         for equation in program.eqns:
             check(name.aval for name in (*equation.invars, *equation.outvars))
             results = self._apply(equation, *map(read, equation.invars))
@@ -127,6 +135,8 @@ class _Machine:
                 return self._each(_select, *operands)
             case "integer_pow" if params["y"] > 0:
                 return functools.reduce(functools.partial(self._each, lax.mul), operands * params["y"])
+            case "logistic":
+                return self._each(lambda x: 1 / (1 + jnp.exp(-x)), *operands)
             case "is_finite":
                 return self._each(lambda x: jnp.abs(x) < jnp.inf, *operands)
             case "convert_element_type" if kinds == {result.dtype.kind}:
@@ -139,8 +149,8 @@ class _Machine:
                 line = count if is_wide(count.shape) else self._constant(count, np.int32(0))
                 line = self._each(functools.partial(_converted, dtype=result.dtype), line)
                 return MOVES["broadcast_in_dim"](line, result.shape, [axis])
-            case _ if name.removeprefix("reduce_") in FOLDS:
-                return self._folded(FOLDS[name.removeprefix("reduce_")], operands[0], params["axes"])
+            case _ if (name, *kinds) in FOLDS:
+                return self._folded(FOLDS[name, *kinds], operands[0], params["axes"])
             case "dot_general" if kinds == {"f"}:
                 return self._product(operands, *params["dimension_numbers"])
         raise Unsuited(f"it uses {name} of {' and '.join(each.aval.str_short() for each in equation.invars)}")
@@ -187,22 +197,19 @@ class _Machine:
             for each, shared, inner in zip(operands, batch, summed, strict=True)
         )
         shared, inner = len(batch[0]), len(summed[0])
-        lefts, rights = (
-            range(shared, left.ndim - inner),
-            range(left.ndim - inner, left.ndim + right.ndim - shared - 2 * inner),
-        )
-        terms = self._each(lax.mul, np.expand_dims(left, tuple(rights)), np.expand_dims(right, tuple(lefts)))
+        # Both become [shared, the left's own, the right's own, summed].
+        middle, extra = left.ndim - inner, right.ndim - shared - inner
+        left = np.expand_dims(left, tuple(range(middle, middle + extra)))
+        terms = self._each(lax.mul, left, np.expand_dims(right, tuple(range(shared, middle))))
         return self._folded(lax.add, terms, range(terms.ndim - inner, terms.ndim))
 
     def _gathered(self, row: np.ndarray) -> jax.Array:
-        if self._is_vector(row):
-            return self.registers[row[0] // THREADS]
-        vector = jnp.full(THREADS, self.scalar(row[0]))
-        for position in (0, *np.flatnonzero(np.diff(row)) + 1):
-            vector = _select(
-                self.threads >= int(position), vector, jnp.full(THREADS, self.scalar(row[position]))
-            )
-        return self.registers[self._new(vector) // THREADS]
+        if not self._is_vector(row):
+            places = row
+            for position in 0, *np.flatnonzero(np.diff(places)) + 1:
+                onward = self._each(lax.ge, np.arange(len(row)), self._constant(position, np.int32(0)))
+                row = self._each(_select, onward, row if position else places[0], places[position])
+        return self.registers[row[0] // THREADS]
 
     def _constant(self, value: Any, like: Any) -> np.ndarray:
         values = np.asarray(value, like.dtype)
@@ -238,6 +245,4 @@ def _select(flag: Any, no: Any, yes: Any) -> jax.Array:
 
 
 def _converted(x: Any, dtype: Any) -> jax.Array:
-    return (
-        x != 0 if dtype == "bool" else lax.convert_element_type(lax.convert_element_type(x, "int32"), dtype)
-    )
+    return x != 0 if dtype == "bool" else jnp.asarray(x, "int32").astype(dtype)

@@ -2,6 +2,9 @@ import os
 
 # Several devices for the lockstep layout. This must come before JAX starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"
+# Many tests expect the CPU's exact repeats. CONTRIBUTING.md says which to run on a GPU, and how.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import pytest

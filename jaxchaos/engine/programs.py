@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxchaos.engine import loop
 from jaxchaos.engine.loop import Carry, Phase, Plan
+from jaxchaos.errors import ConfigError
 from jaxchaos.settings import MAX_INTEGER
 from jaxchaos.types import Shared
 from jaxchaos.whole import cpu_options, whole
@@ -30,6 +31,10 @@ GPU_OPTIONS: dict[str, Any] = {}
 
 
 def cpu() -> Any:
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+        raise ConfigError(
+            f"rollouts, experts and the layout alone need the CPU: set JAX_PLATFORMS={platforms},cpu"
+        )
     return jax.local_devices(backend="cpu")[0]
 
 

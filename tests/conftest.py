@@ -2,7 +2,7 @@ import os
 
 # Several devices for the lockstep layout. This must come before JAX starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"
-# Many tests expect the CPU's exact repeats. CONTRIBUTING.md says which to run on a GPU, and how.
+# Many tests expect the CPU's exact repeats. If a GPU is asked for, the tests' processes share it.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CORRIDOR, RANGE, Counter, assert_same_run, small
+from helpers import CORRIDOR, RANGE, Counter, assert_same_run, plan_of, small
 
 import jaxchaos as jc
-from jaxchaos.engine import lockstep
-from jaxchaos.engine.programs import Family
+from jaxchaos.engine import execution, lockstep
+from jaxchaos.engine.jobs import Crew, Job, Options
+from jaxchaos.engine.programs import Family, family_of, on_host
 
 LAYOUTS = pytest.mark.parametrize("layout", ["alone", "lockstep"])
 
@@ -109,6 +110,20 @@ def test_lockstep_retires_ragged_lanes():
         workers=1,
     )
     assert (run.lanes["counted"] == 60 * run.lanes["env.length"]).all()
+
+
+def test_lanes_saved_at_different_steps_resume_in_one_block():
+    plan, options = plan_of(agent=Counter(), env=CORRIDOR, steps=700), Options(layout="lockstep", workers=1)
+    family = family_of(plan)
+    start, train = (family.alone(stage).result() for stage in ("start", "train"))
+    saved = (train(plan, np.int32(0), start(plan, np.int32(0)), np.int32(n))[0] for n in (500, 3, 700, 131))
+    jobs = [Job(lane, family, plan, 0, on_host(leaves)) for lane, leaves in enumerate(saved)]
+    assert len(list(lockstep.blocks(jobs, jax.devices()[:1], 0))) == 1
+    crew, records = Crew(options, np.zeros(4)), []
+    execution.execute(jobs, crew, records.append)
+    assert crew.steps.tolist() == [200, 697, 0, 569]
+    finished = [record.leaves for record in records if record and record.row]
+    np.testing.assert_equal(finished, [jobs[2].saved] * 4)
 
 
 @pytest.mark.parametrize("failing", ["train", "report"])

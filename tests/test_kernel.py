@@ -1,7 +1,6 @@
 """The GPU kernel against plain JAX. With no GPU that runs it, its body runs on the CPU, a lane at a time."""
 
 import contextlib
-import os
 from unittest import mock
 
 import jax
@@ -59,13 +58,6 @@ def assert_lowers(function, arguments):
     with mock.patch.object(kernel, "launch", LAUNCH):
         lowered = jax.jit(lambda *each: function(*each)).trace(*arguments).lower(lowering_platforms=("cuda",))
     assert "mosaic_gpu" in lowered.as_text()
-    if os.environ.get("OFF"):
-        import off
-
-        with mock.patch.object(kernel, "launch", LAUNCH):
-            jax.jit(function, in_shardings=off.here).lower(*arguments).compile(
-                {"xla_gpu_autotune_level": "0"}
-            )
 
 
 def assert_as_plain_jax(function, *arguments):

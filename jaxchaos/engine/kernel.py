@@ -20,11 +20,10 @@ from jax.interpreters import partial_eval
 from jaxchaos.engine import registers
 from jaxchaos.engine.registers import THREADS, Unsuited, is_wide
 
-ROUNDS, STEPS, UNROLL = 64, 64, 2
-MAX_REGISTERS = 300  # A thread has 255, and keeps a few more in its cache.
+ROUNDS, STEPS = 64, 64
+MAX_REGISTERS = 300  # A thread has 255, and the rest spill to cached memory.
 MAX_SHARED = 32  # Vectors that the threads show each other in a step.
 OLDEST_JAX = (0, 11, 2)
-OPTIONS: dict = {}
 
 
 def runs_on(device: Any) -> bool:
@@ -64,9 +63,8 @@ def repeat(going: Callable, step: Callable, between: Callable, fixed: Any, carry
         return _replaced(held, touched, list(compress(map(stow, after, kernel.used), touched))), None
 
     held = list(map(stow, jax.tree.leaves(renewed(fixed, carry)), kernel.used))
-    held = lax.scan(play, held, length=ROUNDS, unroll=UNROLL)[
-        0
-    ]  # In pairs, no result needs to be copied back.
+    # With two rounds an iteration, XLA need not copy the kernel's results into the carry.
+    held = lax.scan(play, held, length=ROUNDS, unroll=2)[0]
     return jax.tree.unflatten(tree, map(unstow, held, kernel.used, leaves))[2]
 
 
@@ -124,9 +122,7 @@ def launch(body: Callable, inputs: list, outputs: list) -> Sequence[jax.Array]:
         lambda *refs: body(refs[: len(inputs)], refs[len(inputs) : -1], refs[-1]),
         out_type=tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in outputs),
         scratch_types=[mosaic_gpu.SMEM((MAX_SHARED, THREADS), jnp.int32)],
-        compiler_params=mosaic_gpu.CompilerParams(
-            lowering_semantics=mosaic_gpu.LoweringSemantics.Lane, **OPTIONS
-        ),
+        compiler_params=mosaic_gpu.CompilerParams(lowering_semantics=mosaic_gpu.LoweringSemantics.Lane),
     )(*inputs)
 
 

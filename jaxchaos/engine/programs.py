@@ -27,7 +27,6 @@ Leaves = list[Any]
 TICKS = 128  # Steps in one call of a lockstep program. A fixed count lets a GPU run without the host.
 STAGES = ("start", "train", "examine", "test", "report")
 RUNNING = ("train", "test")
-GPU_OPTIONS: dict[str, Any] = {}
 
 
 def cpu() -> Any:
@@ -116,13 +115,7 @@ class Family:
             # GPUs and TPUs otherwise multiply float32 matrices at lower precision.
             with jax.default_matmul_precision("highest"):
                 lowered = jitted.lower(*arguments)
-            return lowered.compile(
-                cpu_options(lowered)
-                if device.platform == "cpu"
-                else GPU_OPTIONS
-                if device.platform == "gpu"
-                else None
-            )
+            return lowered.compile(cpu_options(lowered) if device.platform == "cpu" else None)
 
         with self._lock:
             if (key := (stage, device, width, fused)) not in self._programs:

@@ -81,7 +81,6 @@ def _parser() -> argparse.ArgumentParser:
         "--workers", type=int, default=0, metavar="N", help="cores or devices to use (default: all)"
     )
     run.add_argument("--block", type=int, default=0, metavar="N", help="most lanes in lockstep on a device")
-    run.add_argument("--no-kernel", dest="kernel", action="store_false", help="use plain vmap on every GPU")
     run.add_argument("--save-every", type=float, default=30.0, metavar="SECONDS", help="default: 30")
     run.add_argument(
         "--distributed", action="store_true", help="share the lanes among a cluster job's processes"
@@ -104,8 +103,7 @@ def _run(parsed: argparse.Namespace) -> None:
     tables = presets.resolve(parsed.source)
     out = parsed.out or Path("runs") / presets.run_name(parsed.source)
     options = {
-        key: getattr(parsed, key)
-        for key in ("layout", "workers", "block", "kernel", "save_every", "distributed")
+        key: getattr(parsed, key) for key in ("layout", "workers", "block", "save_every", "distributed")
     }
     jax = _jax()
     if parsed.distributed:

@@ -258,7 +258,6 @@ class Launch:
             "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
             "device": f"{self.devices[0].device_kind} ({platform.machine()})",
             "layout": self.layout,
-            "kernel": crew.fused,
             "workers": len(self.devices),
             "processes": self.processes,
             "training_steps": int(crew.steps.sum()),

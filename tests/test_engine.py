@@ -130,10 +130,10 @@ def test_lanes_saved_at_different_steps_resume_in_one_block():
 def test_a_block_that_runs_out_of_memory_goes_on_in_smaller_ones(monkeypatch, failing):
     staged, held = Family.staged, []
 
-    def limited(family, stage, width, fused):
+    def limited(family, stage, width):
         if stage == failing and width > 2:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return staged(family, stage, width, fused)
+        return staged(family, stage, width)
 
     def watched(block, given, start=lockstep.Block._start):
         assert not any(each() is not None for each in held)

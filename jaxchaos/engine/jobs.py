@@ -28,7 +28,6 @@ class Options:
             `vmap` on each device. `"auto"` takes the first on a CPU and the second on a GPU or TPU.
         workers: The number of cores or devices to use. 0 uses all.
         block: The most lanes in lockstep on a device. 0 takes as many as fit its memory.
-        kernel: Whether lockstep may run a lane's steps in one GPU kernel, where they fit in it.
         chunk: The steps that a lane alone takes in one call. 0 aims at a fifth of a second.
         save_every: Seconds between saves.
         distributed: Whether to share the lanes among the processes of `jax.distributed`.
@@ -37,7 +36,6 @@ class Options:
     layout: str = setting("auto", choices=("auto", "alone", "lockstep"))
     workers: int = setting(0, low=0, high=4096)
     block: int = setting(0, low=0)
-    kernel: bool = setting(True)
     chunk: int = setting(0, low=0)
     save_every: float = setting(30.0, above=0)
     progress: bool = setting(True)
@@ -77,7 +75,6 @@ class Crew:
         shares: How much of each lane's training is done.
         steps: The training steps of each lane in this launch.
         seconds: Time by activity, summed over threads.
-        fused: Whether any lane has run in the GPU kernel.
     """
 
     def __init__(self, options: Options, shares: np.ndarray) -> None:
@@ -85,7 +82,6 @@ class Crew:
         self.steps = np.zeros(len(shares), np.int64)
         self.seconds: dict[str, float] = defaultdict(float)
         self.records: queue.Queue[Record] = queue.Queue(maxsize=64)
-        self.fused = False
         self.stop = threading.Event()
         self._lock = threading.Lock()
 

@@ -15,14 +15,12 @@ import jax
 import numpy as np
 import psutil
 
-from jaxchaos.engine import kernel
 from jaxchaos.engine.jobs import SAVE_SHARE, Crew, Job, Record, finished, share_done
-from jaxchaos.engine.programs import RUNNING, STAGES, Leaves, is_shared, stacked
-from jaxchaos.engine.registers import Unsuited
+from jaxchaos.engine.programs import STAGES, Leaves, is_shared, stacked
 
 MAX_WIDTH = 65_536
 NARROWING = 4  # Each width is compiled, so they are this factor apart.
-MIN_WIDTH, MIN_FUSED_WIDTH = 16, 256  # Fewer lanes than these are no faster.
+MIN_WIDTH = 16
 COPIES = 6  # Of a lane's state, to allow for on a device: two carries, and the temporaries of a step.
 HOST_PROCESSES = 8  # Up to this many of a job's processes are taken to share one host's memory.
 
@@ -69,7 +67,6 @@ class Block:
 
     def __init__(self, jobs: list[Job], crew: Crew, device: Any) -> None:
         self.jobs, self.crew, self.device, self.family = jobs, crew, device, jobs[0].family
-        self.fused = crew.options.kernel and kernel.runs_on(device)
         distinct = {id(job.plan): job.plan for job in jobs}
         position = {key: index for index, key in enumerate(distinct)}
         choice = [position[id(job.plan)] for job in jobs]
@@ -83,7 +80,8 @@ class Block:
 
     def run(self) -> None:
         crew, rows = self.crew, np.arange(len(self.jobs))
-        self._compile()
+        for stage in self.stages:  # They compile side by side.
+            self.family.in_lockstep(stage, self.device, len(rows))
         given = jax.device_put((self.plan, np.array([job.seed for job in self.jobs], np.int32)), self.device)
         carry = self._advance("train", rows, given, self._start(given))
         if crew.stop.is_set():
@@ -109,25 +107,9 @@ class Block:
                     jobs[row] = jobs[row]._replace(saved=leaves)
         return jobs
 
-    def _compile(self) -> None:
-        """Starts all stages compiling side by side, with the kernel if the step suits it."""
-        programs = {
-            each: self.family.in_lockstep(each, self.device, len(self.jobs), self.fused)
-            for each in self.stages
-        }
-        errors = (programs[each].exception() for each in self.stages if self.fused and each in RUNNING)
-        with self.crew.timing("compiling"):
-            error = next(filter(None, errors), None)
-        if error:
-            level = logging.INFO if isinstance(error, Unsuited) else logging.WARNING
-            log.log(level, "Running without the GPU kernel: %.300s", error)
-            self.fused = False
-            self._compile()
-        self.crew.fused |= self.fused
-
     def _program(self, stage: str, width: int) -> Any:
         with self.crew.timing("compiling"):
-            return self.family.in_lockstep(stage, self.device, width, self.fused).result()
+            return self.family.in_lockstep(stage, self.device, width).result()
 
     def _start(self, given: tuple) -> Leaves:
         if saved := [job.saved for job in self.jobs if job.saved]:
@@ -135,7 +117,7 @@ class Block:
         return self._program("start", len(self.jobs))(*given)
 
     def _width(self, lanes: int) -> int:
-        width = MIN_FUSED_WIDTH if self.fused else MIN_WIDTH
+        width = MIN_WIDTH
         while width < lanes:
             width *= NARROWING
         return width if 2 * width <= len(self.jobs) else len(self.jobs)

@@ -1,6 +1,6 @@
 """The one loop that trains and evaluates every agent.
 
-A lane alternates `step` and `turn_over`. The three `run_` functions differ only in how they repeat
+A lane alternates `step` and `turn_over`. `run_alone` and `run_in_lockstep` differ only in how they repeat
 the two. Every key comes from the seed and a count of steps or episodes, so chunking changes nothing.
 """
 
@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from flax import struct
 from jax import lax
 
-from jaxchaos.engine import kernel, registers
 from jaxchaos.task import Task, firm
 from jaxchaos.types import Agent, InPlace, Observation, Transition
 
@@ -190,18 +189,6 @@ def run_in_lockstep(phase: Phase, carry: Carry, clock: jax.Array, steps: int) ->
         return turn_over(phase, select(live, step(phase, carry, clock, live)[0], carry)), None
 
     return lax.scan(tick, carry, clock + jnp.arange(steps, dtype=jnp.int32))[0]
-
-
-def run_in_kernel(phase: Phase, carry: Carry) -> Carry:
-    """Runs one lane of many, under `vmap`, at its own pace. Episodes turn over outside the GPU's kernel."""
-    registers.check(jax.tree.leaves(carry.agent))  # Spares tracing a step that cannot fit.
-    return kernel.repeat(
-        lambda phase, carry: ~carry.episode.over & is_live(phase, carry),
-        lambda phase, carry: step(phase, carry, carry.steps, jnp.bool(True))[0],
-        turn_over,
-        phase,
-        carry,
-    )
 
 
 def select(take: jax.Array, new: Any, old: Any) -> Any:

@@ -79,13 +79,13 @@ class Family:
 
     def alone(self, stage: str) -> Future:
         """One stage's program for a lane alone. It compiles in the background, beside the others."""
-        return self._compiled(stage, cpu(), None, False)
+        return self._compiled(stage, cpu(), None)
 
-    def in_lockstep(self, stage: str, device: Any, width: int, fused: bool = False) -> Future:
+    def in_lockstep(self, stage: str, device: Any, width: int) -> Future:
         """The same for `width` lanes. `train` and `test` consume the carry that they are given."""
-        return self._compiled(stage, device, width, fused and stage in RUNNING)
+        return self._compiled(stage, device, width)
 
-    def staged(self, stage: str, width: int | None, fused: bool = False) -> tuple[Callable, list]:
+    def staged(self, stage: str, width: int | None) -> tuple[Callable, list]:
         """A stage as a function, and the shapes of its arguments. With no `width` it is for a lane alone."""
         test_shapes = jax.eval_shape(pack, self._test_carry)
         number = jax.ShapeDtypeStruct((), jnp.int32)
@@ -99,16 +99,16 @@ class Family:
                 return whole(functools.partial(function, loop.run_alone)), [*arguments, number]
             return whole(function), arguments
         if stage in RUNNING:
-            function = functools.partial(function, loop.run_in_kernel if fused else _run_together)
+            function = functools.partial(function, _run_together)
         axes = [lane_axes(each) for each in arguments]
         batched = jax.vmap(function, in_axes=axes, axis_name="lanes")
         return batched, stacked(
             lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), arguments
         )
 
-    def _compiled(self, stage: str, device: Any, width: int | None, fused: bool) -> Future:
+    def _compiled(self, stage: str, device: Any, width: int | None) -> Future:
         def build() -> Any:
-            function, arguments = self.staged(stage, width, fused)
+            function, arguments = self.staged(stage, width)
             here = jax.sharding.SingleDeviceSharding(device)
             donated = (2,) if width and stage in RUNNING else ()
             jitted = jax.jit(function, in_shardings=here, out_shardings=here, donate_argnums=donated)
@@ -118,7 +118,7 @@ class Family:
             return lowered.compile(cpu_options(lowered) if device.platform == "cpu" else None)
 
         with self._lock:
-            if (key := (stage, device, width, fused)) not in self._programs:
+            if (key := (stage, device, width)) not in self._programs:
                 pool = ThreadPoolExecutor(1)
                 self._programs[key] = pool.submit(build)
                 pool.shutdown(wait=False)

@@ -16,7 +16,7 @@ from jaxchaos.engine.programs import TICKS, family_of
 
 AGENTS = ("chaotic", "acla", "ddpg", "td3", "sac", "lstm-ddpg", "lstm-td3", "lstm-sac")
 ACCELERATOR_LANES = (1024, 8192, 65_536)
-FLAX_LANES = (1024,)  # With their batches, these fill a device.
+FLAX_LANES = (1024,)  # Each of their lanes works on a batch, and holds megabytes of replay.
 CHECK_SEEDS = 16
 CHANCE = 0.001  # Of a false alarm in the statistical check of one agent.
 
@@ -30,7 +30,7 @@ def main(names: Sequence[str], lanes: Sequence[int] | None, layout: str, seconds
     together, agreed = layout == "lockstep", True
     print(f"{len(devices)} x {devices[0].device_kind}, layout {layout}, jax {jax.__version__}")
     print(
-        f"{'agent':<10}{'lanes':>8}{'steps/s':>14}{'ms a lane':>11}"
+        f"{'agent':<10}{'lanes':>8}{'steps/s':>14}{'other s':>9}"
         + together * f"{'plain vmap, 1 device':>22}  against the CPU"
     )
     for name in names:
@@ -40,8 +40,8 @@ def main(names: Sequence[str], lanes: Sequence[int] | None, layout: str, seconds
         most = lockstep.width_that_fits(family_of(Config.read(tables | {"steps": 1}).plan({})).bytes, devices)
         usual = FLAX_LANES if hasattr(registry.agent(name), "batch_size") else ACCELERATOR_LANES
         for count in lanes or ([len(devices) * 8] if devices[0].platform == "cpu" else usual):
-            speed, fixed = rate(tables | {"seeds": count}, seconds, layout=layout)
-            line = f"{name:<10}{count:>8,}{speed:>14,.0f}{1000 * fixed:>11.2f}"
+            speed, other = rate(tables | {"seeds": count}, seconds, layout=layout)
+            line = f"{name:<10}{count:>8,}{speed:>14,.0f}{other:>9.2f}"
             if together:
                 line += f"{plain_rate(tables, min(count, most), seconds):>22,.0f}  {verdict}"
             print(line, flush=True)
@@ -57,7 +57,7 @@ def workload(name: str) -> dict[str, Any]:
 
 
 def rate(tables: dict[str, Any], seconds: float, **options: Any) -> tuple[float, float]:
-    """Once compiled: the steps a second in training, and each lane's seconds to start, measure and save."""
+    """Once compiled: the steps a second in training, and the sweep's other seconds."""
     records = []
 
     def launch(steps: int) -> float:
@@ -70,7 +70,7 @@ def rate(tables: dict[str, Any], seconds: float, **options: Any) -> tuple[float,
         return record["thread_seconds"]["training"] / min(record["workers"], tables["seeds"])
 
     speed = tables["seeds"] * _steps_a_second(launch, seconds)
-    return speed, (records[-1]["seconds"] - training(records[-1])) / tables["seeds"]
+    return speed, records[-1]["seconds"] - training(records[-1])
 
 
 def plain_rate(tables: dict[str, Any], lanes: int, seconds: float) -> float:

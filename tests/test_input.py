@@ -213,6 +213,6 @@ def test_bench_times_only_the_program_that_it_has_compiled(capsys, monkeypatch):
     monkeypatch.setattr(alone, "work", watched)
     assert main(["bench", "chaotic", "--seconds", "0.2", "--lanes", "2"]) == 0
     assert len(families) >= 4 and len(set(families)) == 1
-    agent, lanes, rate, fixed = capsys.readouterr().out.splitlines()[-1].split()
+    agent, lanes, rate, other = capsys.readouterr().out.splitlines()[-1].split()
     assert (agent, lanes) == ("chaotic", "2")
-    assert int(rate.replace(",", "")) > 0 and float(fixed) > 0
+    assert int(rate.replace(",", "")) > 0 and float(other) > 0

@@ -71,7 +71,8 @@ class Block:
         position = {key: index for index, key in enumerate(distinct)}
         choice = [position[id(job.plan)] for job in jobs]
         self.plan = stacked(lambda *leaves: np.stack(leaves)[choice], *distinct.values())
-        self.stages = [each for each in STAGES if each != "test" or self.plan.evaluation.episodes.any()]
+        needed = {"start": jobs[0].saved is None, "test": self.plan.evaluation.episodes.any()}
+        self.stages = [each for each in STAGES if needed.get(each, True)]
         self.lanes = np.array([job.lane for job in jobs])
         self.steps = np.array([self.family.carry(job.saved).steps if job.saved else 0 for job in jobs])
         self.unsaved = np.zeros(len(jobs), bool)
@@ -112,9 +113,10 @@ class Block:
             return self.family.in_lockstep(stage, self.device, width).result()
 
     def _start(self, given: tuple) -> Leaves:
-        if saved := [job.saved for job in self.jobs if job.saved]:
-            return [jax.device_put(np.stack(each), self.device) for each in zip(*saved, strict=True)]
-        return self._program("start", len(self.jobs))(*given)
+        if "start" in self.stages:
+            return self._program("start", len(self.jobs))(*given)
+        saved = (job.saved for job in self.jobs)
+        return [jax.device_put(np.stack(each), self.device) for each in zip(*saved, strict=True)]
 
     def _width(self, lanes: int) -> int:
         width = MIN_WIDTH

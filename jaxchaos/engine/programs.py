@@ -99,7 +99,7 @@ class Family:
                 return whole(functools.partial(function, loop.run_alone)), [*arguments, number]
             return whole(function), arguments
         if stage in RUNNING:
-            function = functools.partial(function, _run_together)
+            function = functools.partial(function, _run_together, steps=TICKS)
         axes = [lane_axes(each) for each in arguments]
         batched = jax.vmap(function, in_axes=axes, axis_name="lanes")
         return batched, stacked(
@@ -127,8 +127,8 @@ class Family:
     def _start(self, plan: Plan, seed: jax.Array) -> Leaves:
         return pack(_begin(plan.seeded(seed)))
 
-    def _train(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, *steps: Any) -> tuple:
-        return _advanced(run, plan.seeded(seed).training, self.carry(leaves), *steps)
+    def _train(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, steps: Any) -> tuple:
+        return _advanced(run, plan.seeded(seed).training, self.carry(leaves), steps)
 
     def _examine(self, plan: Plan, seed: jax.Array, leaves: Leaves) -> Leaves:
         trained = self.carry(leaves)
@@ -139,8 +139,8 @@ class Family:
                 diverged |= ~jnp.isfinite(leaf).all()
         return pack(carry._replace(tally=carry.tally._replace(diverged=diverged)))
 
-    def _test(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, *steps: Any) -> tuple:
-        return _advanced(run, plan.seeded(seed).evaluation, unpack(self._test_carry, leaves), *steps)
+    def _test(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, steps: Any) -> tuple:
+        return _advanced(run, plan.seeded(seed).evaluation, unpack(self._test_carry, leaves), steps)
 
     def _report(self, plan: Plan, seed: jax.Array, leaves: Leaves, test_leaves: Leaves) -> tuple:
         phase, tested = plan.seeded(seed).evaluation, unpack(self._test_carry, test_leaves)
@@ -158,14 +158,14 @@ def _begin(plan: Plan) -> Carry:
     return loop.begin(plan.training, loop.initial_state(plan.training))
 
 
-def _run_together(phase: Phase, carry: Carry) -> Carry:
+def _run_together(phase: Phase, carry: Carry, steps: int) -> Carry:
     clock = jax.lax.pmin(jnp.where(loop.is_live(phase, carry), carry.steps, MAX_INTEGER), "lanes")
-    return loop.run_in_lockstep(phase, carry, clock, TICKS)
+    return loop.run_in_lockstep(phase, carry, clock, steps)
 
 
-def _advanced(run: Callable, phase: Phase, carry: Carry, *steps: Any) -> tuple[Leaves, jax.Array]:
+def _advanced(run: Callable, phase: Phase, carry: Carry, steps: Any) -> tuple[Leaves, jax.Array]:
     """The carry some steps on, and its status: whether it is live, its steps and its episodes."""
-    carry = run(phase, carry, *steps)
+    carry = run(phase, carry, steps)
     return pack(carry), jnp.stack([loop.is_live(phase, carry), carry.steps, carry.tally.episodes])
 
 

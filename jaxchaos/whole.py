@@ -19,10 +19,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
-# Every core runs a lane of its own, so no operation is to be spread over threads.
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
-# This pass splits a long sum into windows, which within one call become scalar code.
-CPU_OPTIONS["xla_disable_hlo_passes"] = "tree_reduction_rewriter"
+from jaxchaos.compiling import for_cpu
 
 SUPPORTED = frozenset(
     """abs add add_any and argmax argmin atan2 bitcast_convert_type broadcast_in_dim ceil clamp closed_call
@@ -34,12 +31,6 @@ SUPPORTED = frozenset(
     shift_right_logical sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile transpose
     unstack while xor""".split()  # noqa: SIM905
 )
-
-
-def cpu_options(lowered: Any) -> dict[str, Any]:
-    """For a program that is not compiled whole, a serial schedule keeps the runtime off the other cores."""
-    serial = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return CPU_OPTIONS if "xla_cpu_small_call" in lowered.as_text() else CPU_OPTIONS | serial
 
 
 def cores() -> int:
@@ -69,7 +60,7 @@ def batched(function: Callable) -> Callable:
     several times faster where an element has a matrix of its own and takes many steps.
     """
     together = jax.jit(jax.vmap(function))
-    alone = jax.jit(whole(function), compiler_options=CPU_OPTIONS)
+    alone = jax.jit(whole(function))
 
     def run(*arguments: Any) -> Any:
         if jax.default_backend() != "cpu":
@@ -77,8 +68,9 @@ def batched(function: Callable) -> Callable:
                 return jax.device_get(together(*arguments))
         leaves, tree = jax.tree.flatten(jax.device_get(arguments))
         elements = [jax.tree.unflatten(tree, each) for each in zip(*leaves, strict=True)]
+        program = for_cpu(alone.lower(*elements[0]))
         with ThreadPoolExecutor(cores()) as pool:
-            results = list(pool.map(lambda element: jax.device_get(alone(*element)), elements))
+            results = list(pool.map(lambda element: jax.device_get(program(*element)), elements))
         return jax.tree.map(lambda *each: np.stack(each), *results)
 
     return run

@@ -11,7 +11,7 @@ import jaxchaos as jc
 
 # A module may import from its own layer and from earlier ones.
 LAYERS = [
-    "errors settings grid configfile registry progress whole",
+    "errors settings grid configfile registry progress compiling whole",
     "types sensors task lyapunov",
     "models engine",
     "envs cla",

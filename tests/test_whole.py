@@ -7,8 +7,9 @@ import pytest
 from helpers import plan_of
 from jax import lax
 
+from jaxchaos.compiling import for_cpu
 from jaxchaos.engine.programs import family_of
-from jaxchaos.whole import CPU_OPTIONS, batched, suits, whole
+from jaxchaos.whole import batched, suits, whole
 
 X = np.linspace(0.1, 0.9, 12, dtype=np.float32)
 
@@ -40,7 +41,7 @@ def is_one_call(text):
 
 def test_results_are_the_same_without_it():
     arguments = X, np.uint32(3), np.zeros(0, np.float32)
-    compiled = jax.jit(whole(varied)).lower(*arguments).compile(CPU_OPTIONS)
+    compiled = for_cpu(jax.jit(whole(varied)).lower(*arguments))
     assert is_one_call(compiled.as_text())
     np.testing.assert_allclose(compiled(*arguments), varied(*arguments), rtol=1e-5, atol=1e-6)
 

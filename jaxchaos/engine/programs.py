@@ -15,12 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxchaos.compiling import for_cpu
 from jaxchaos.engine import loop
 from jaxchaos.engine.loop import Carry, Phase, Plan
 from jaxchaos.errors import ConfigError
 from jaxchaos.settings import MAX_INTEGER
 from jaxchaos.types import Shared
-from jaxchaos.whole import cpu_options, whole
+from jaxchaos.whole import whole
 
 Leaves = list[Any]
 
@@ -115,7 +116,7 @@ class Family:
             # GPUs and TPUs otherwise multiply float32 matrices at lower precision.
             with jax.default_matmul_precision("highest"):
                 lowered = jitted.lower(*arguments)
-            return lowered.compile(cpu_options(lowered) if device.platform == "cpu" else None)
+            return for_cpu(lowered) if device.platform == "cpu" else lowered.compile()
 
         with self._lock:
             if (key := (stage, device, width)) not in self._programs:

@@ -13,7 +13,7 @@ from jaxchaos.errors import ConfigError
 from jaxchaos.models.cla.common import CommonSettings
 from jaxchaos.models.cla.predictor import Activity, Knowledge, Predictor, joined, salt_of
 from jaxchaos.models.cla.rule import Rule
-from jaxchaos.models.cla.selection import count
+from jaxchaos.models.cla.selection import count, highest
 from jaxchaos.models.cla.synapses import SLOTS
 from jaxchaos.task import Bounds, Task
 from jaxchaos.types import Agent, Observation, Transition, setting
@@ -137,7 +137,7 @@ class ACLA(Agent, CommonSettings):
         learning = lesson and observation.present & lesson.live
         known, activity, _ = senses.step(sense_rule, known, context, overlaps, buckets, learning, salt)
         sensed = Part(
-            known, activity, state.state.expected if lesson else overlaps.max(0) >= sense_rule.activation
+            known, activity, state.state.expected if lesson else highest(overlaps) >= sense_rule.activation
         )
 
         known, context = state.action.known, joined(activity, last_action)
@@ -156,7 +156,7 @@ class ACLA(Agent, CommonSettings):
             motor_rule, known, context, overlaps, buckets, learning, ~salt if lesson else 0
         )
         moved = Part(
-            known, activity, state.action.expected if lesson else overlaps.max(0) >= motor_rule.activation
+            known, activity, state.action.expected if lesson else highest(overlaps) >= motor_rule.activation
         )
         return state._replace(state=sensed, action=moved), state.actions.from_unit(motor.coder.unit(buckets))
 

@@ -11,7 +11,7 @@ from jaxchaos.errors import ConfigError
 from jaxchaos.models.cla import rule as rules
 from jaxchaos.models.cla.coding import Coder
 from jaxchaos.models.cla.rule import Rule, Winners
-from jaxchaos.models.cla.selection import count, last_true, top
+from jaxchaos.models.cla.selection import count, highest, last_true, top
 from jaxchaos.models.cla.synapses import SLOTS, Memory, take
 
 NO_CONTEXT, NEW, MATCH, PREDICTED = range(4)  # What an active column does, in rising order of precedence.
@@ -118,9 +118,9 @@ class Predictor:
             threshold = rule.activation
             if ranked is not None:
                 threshold = jax.lax.cond(
-                    ranked, _ranked_threshold, lambda *_: jnp.int32(rule.activation), region, rank
+                    ranked, _ranked_threshold, lambda *_: jnp.int32(rule.activation), region.ravel(), rank
                 )
-            votes = count(region.reshape(-1, self.cells, self.coder.columns).max(0) >= threshold, 0)
+            votes = count(highest(region.reshape(-1, self.cells, self.coder.columns)) >= threshold, 0)
             buckets.append(self.coder.decode(pool, votes))
             voted.append(votes.any())
         return jnp.stack(buckets), jnp.stack(voted)
@@ -161,7 +161,7 @@ class Predictor:
         """The sequence memory's step, for the distinct active `columns`, region by region."""
         slots = jnp.arange(self.segments, dtype=jnp.int32)[:, None]
         # A column's best segment has the highest key: by case, then by score, then by lowest slot.
-        best = _key(jnp.where(overlaps >= rule.activation, PREDICTED, NO_CONTEXT), overlaps, slots).max(0)
+        best = highest(_key(jnp.where(overlaps >= rule.activation, PREDICTED, NO_CONTEXT), overlaps, slots))
         keys = take(best, columns)
         if learning is not None:
             winners, rows = self._winners(rule, context), slots * self.columns + columns

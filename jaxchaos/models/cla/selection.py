@@ -1,5 +1,6 @@
 """Choosing among small integers without sorting."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -29,6 +30,11 @@ def last_true(holds: Callable[[jax.Array], jax.Array], most: int) -> jax.Array:
         return jnp.where(holds(trial), trial, found)
 
     return lax.fori_loop(jnp.int32(0), jnp.int32(bits), refine, jnp.int32(0))
+
+
+def highest(table: jax.Array) -> jax.Array:
+    """`table.max(0)`. Spelt out, it is vectorised along the rows on a CPU. LLVM unrolls under 16 rows itself."""
+    return functools.reduce(jnp.maximum, table) if 16 <= len(table) <= 64 else table.max(0)
 
 
 def count(flags: jax.Array, axis: int | None = None) -> jax.Array:

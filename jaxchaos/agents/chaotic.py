@@ -16,7 +16,6 @@ from jaxchaos.task import Bounds, Task
 from jaxchaos.types import Agent, Observation, Transition, setting
 
 VECTOR = 16  # Floats in a cache line, and in the widest CPU register.
-NARROWEST = 48  # LLVM unrolls a shorter loop into scalar code, which is slower than this many.
 
 
 class Layers(NamedTuple):
@@ -36,6 +35,8 @@ class ChaoticState(NamedTuple):
         critic: Weights, `[observed, critic_hidden]` and `[critic_hidden]`.
         output: `[actions]`, the actor's last output, in [-0.5, 0.5].
         bounds: The action box, onto which the output is stretched.
+        feedback: None, except inside the CPU's loop. There it is the next step's recurrent input, which the
+            processor can then compute while it waits for the action and the critic.
     """
 
     recurrent: jax.Array
@@ -45,6 +46,7 @@ class ChaoticState(NamedTuple):
     neurons: Neurons
     output: jax.Array
     bounds: Bounds
+    feedback: jax.Array | None = None
 
 
 class ChaoticActorCritic(Agent):
@@ -112,21 +114,24 @@ class ChaoticActorCritic(Agent):
         self, state: ChaoticState, observation: Observation, key: jax.Array, training: bool
     ) -> tuple[ChaoticState, jax.Array]:
         x = observation.value
-        before, output_before, traces = jax.tree.map(
-            lambda old: jnp.where(observation.first, 0, old), (state.neurons, state.output, state.traces)
+        ahead = state.feedback is not None
+        state = state if ahead else _fed_back(state)
+        before, feedback, output_before, traces = jax.tree.map(
+            lambda old: jnp.where(observation.first, 0, old),
+            (state.neurons, state.feedback, state.output, state.traces),
         )
-        neurons = refractory.advance(self.dynamics, before, state.recurrent, x @ state.actor.hidden)
+        neurons = refractory.advance(self.dynamics, before, feedback + x @ state.actor.hidden)
         # Padding stays silent.
         neurons = neurons._replace(
             output=jnp.where(jnp.arange(len(before.output)) < self.hidden, neurons.output, 0)
         )
-        output = squash(self.output_gain * (state.actor.output @ neurons.output))
-        state = state._replace(neurons=neurons, output=output)
+        output = squash(self.output_gain, state.actor.output @ neurons.output)
+        state = state._replace(neurons=neurons, output=output, feedback=None)
         if training:
             hidden_trace = causality_trace(traces.hidden, neurons.output - before.output, x[:, None])
             output_trace = causality_trace(traces.output, (output - output_before)[:, None], neurons.output)
             state = state._replace(traces=Layers(hidden_trace, output_trace))
-        return state, state.bounds.from_unit(2 * output)
+        return _fed_back(state) if ahead else state, state.bounds.from_unit(2 * output)
 
     def learn(self, state: ChaoticState, transition: Transition, key: jax.Array) -> ChaoticState:
         actor, traces, critic = state.actor, state.traces, state.critic
@@ -152,14 +157,15 @@ class ChaoticActorCritic(Agent):
         return self._criticise(state.critic, x)[0][0]
 
     def _criticise(self, critic: Layers, *inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # Written as a sum, as a product of two matrices this small would not be vectorised.
-        hidden = squash(self.critic_gain * (jnp.stack(inputs)[:, :, None] * critic.hidden).sum(1))
-        return squash(self.critic_output_gain * (hidden @ critic.output)), hidden
+        # Written as sums, which XLA fuses and vectorises. It would do neither for products this small.
+        hidden = squash(self.critic_gain, (jnp.stack(inputs)[:, :, None] * critic.hidden).sum(1))
+        return squash(self.critic_output_gain, (hidden * critic.output).sum(1)), hidden
 
     def network(self, state: ChaoticState, terms: tuple, forward: jax.Array | float = 0.0) -> tuple:
         """The hidden layer as a map of `terms`: its drive and its fatigue."""
         neurons = refractory.fire(self.dynamics, *terms)
-        drive, fatigue, _ = refractory.advance(self.dynamics, neurons, state.recurrent, forward)
+        inputs = refractory.feedback(neurons, state.recurrent) + forward
+        drive, fatigue, _ = refractory.advance(self.dynamics, neurons, inputs)
         # With no refractoriness the idle fatigue would add false exponents, and hide the true ones.
         return drive, jnp.where(self.refractoriness > 0, fatigue, 0)
 
@@ -186,12 +192,16 @@ class ChaoticActorCritic(Agent):
         return {"hidden": state.neurons.output, "value": self.value(state, observation.value)}
 
     def widen(self, state: ChaoticState) -> ChaoticState:
-        return _resized(
-            state, max(_whole_vectors(self.hidden), NARROWEST), _whole_vectors(self.critic_hidden)
-        )
+        state = _resized(state, _whole_vectors(self.hidden), _whole_vectors(self.critic_hidden))
+        # A subclass may change the neurons or the recurrent weights between two steps.
+        return _fed_back(state) if type(self) is ChaoticActorCritic else state
 
     def narrow(self, state: ChaoticState) -> ChaoticState:
-        return _resized(state, self.hidden, self.critic_hidden)
+        return _resized(state._replace(feedback=None), self.hidden, self.critic_hidden)
+
+
+def _fed_back(state: ChaoticState) -> ChaoticState:
+    return state._replace(feedback=refractory.feedback(state.neurons, state.recurrent))
 
 
 def _whole_vectors(width: int) -> int:

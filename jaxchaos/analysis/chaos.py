@@ -31,7 +31,7 @@ def driven_exponent(lane: Any, episodes: int = 20) -> float:
         terms, time = carry
         now = time % len(first)
         after = agent.network(state, terms, forward[now])
-        cleared = advance(agent.dynamics, Neurons(silent, silent, silent), state.recurrent, forward[now])[:2]
+        cleared = advance(agent.dynamics, Neurons(silent, silent, silent), forward[now])[:2]
         # At a start the state is set anew, and a perturbation of it passes through unchanged.
         restarted = jax.tree.map(lambda new, old: new + (old - jax.lax.stop_gradient(old)), cleared, terms)
         return jax.tree.map(lambda *both: jnp.where(first[now], *both), restarted, after), time + 1

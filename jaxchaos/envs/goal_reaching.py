@@ -88,9 +88,11 @@ class GoalReaching(ConfiguredEnvironment):
     ) -> tuple[jax.Array, GoalState, jax.Array, jax.Array, dict]:
         action = jnp.clip(jnp.asarray(action, jnp.float32), -0.5, 0.5)
         longer = jnp.maximum(jnp.abs(action[0]), jnp.abs(action[1]))
-        moved = state.position + action * (2 * params.speed * longer / _length(action))
+        moved = state.position + action * (2 * params.speed * longer) / _length(action)
         edge = params.size / 2 - params.agent_radius
-        state = GoalState(time=state.time + 1, position=jnp.clip(moved, -edge, edge), goal=state.goal)
+        # Much quicker than `clip`, which minds signed zeros.
+        position = jnp.where(moved > edge, edge, jnp.where(moved < -edge, -edge, moved))
+        state = GoalState(time=state.time + 1, position=position, goal=state.goal)
         reached = self.is_terminated(state, params)
         crashed = jnp.maximum(jnp.abs(moved[0]), jnp.abs(moved[1])) > edge
         reward = jnp.where(reached, params.goal_reward, jnp.where(crashed, params.wall_reward, 0))
@@ -105,7 +107,7 @@ class GoalReaching(ConfiguredEnvironment):
         far = distance / (params.size * math.sqrt(2))
         walls = params.size / 2 + (state.position[:, None] * jnp.array([1, -1], jnp.float32)).ravel()
         if params.encoding == "proximity":
-            far, walls = 1 - far, jnp.exp(-walls / params.wall_scale)
+            far, walls = 1 - far, jnp.exp(walls * (-1 / params.wall_scale))
         else:
             far, walls = far - 0.5, walls / params.size - 0.5
         return jnp.concatenate([far[None], offset / distance, walls])

@@ -33,24 +33,26 @@ class Dynamics(NamedTuple):
     gain: jax.Array | float
 
 
-def squash(u: jax.Array) -> jax.Array:
-    """Eq. 7: the logistic function less one half."""
-    return 0.5 * jnp.tanh(0.5 * u)
+def squash(gain: jax.Array | float, u: jax.Array) -> jax.Array:
+    """Eq. 7: the logistic function of `gain * u`, less one half."""
+    return 0.5 * jnp.tanh(0.5 * gain * u)
 
 
 def fire(dynamics: Dynamics, drive: jax.Array, fatigue: jax.Array) -> Neurons:
     """Eqs. 4 and 5."""
-    return Neurons(drive, fatigue, squash(dynamics.gain * (drive + fatigue)) + 0.5)
+    return Neurons(drive, fatigue, squash(dynamics.gain, drive + fatigue) + 0.5)
 
 
-def advance(
-    dynamics: Dynamics, neurons: Neurons, recurrent: jax.Array, forward: jax.Array | float
-) -> Neurons:
-    """Eqs. 1 to 5. `recurrent[i, j]` leads from neuron i to j, and `forward` is the weighted input."""
+def feedback(neurons: Neurons, recurrent: jax.Array) -> jax.Array:
+    """The layer's weighted input from itself. `recurrent[i, j]` leads from neuron i to j."""
     chex.assert_shape(recurrent, (None, len(neurons.output)))
-    sources = neurons.output[: len(recurrent)]  # Padding has columns but no rows.
+    return neurons.output[: len(recurrent)] @ recurrent  # Padding has columns but no rows.
+
+
+def advance(dynamics: Dynamics, neurons: Neurons, inputs: jax.Array) -> Neurons:
+    """Eqs. 1 to 5. `inputs` is the sum of the weighted forward input and the `feedback`."""
     rate, fatigue_rate, refractoriness, _ = dynamics
-    drive = (1 - rate) * neurons.drive + rate * (sources @ recurrent + forward)
+    drive = (1 - rate) * neurons.drive + rate * inputs
     fatigue = (1 - fatigue_rate) * neurons.fatigue - fatigue_rate * refractoriness * neurons.output
     return fire(dynamics, drive, fatigue)
 

@@ -56,10 +56,10 @@ def chaotic():
 
 def sizes():
     for hidden in 32, 37, 64, 128, 250, 256, 1000:
-        steps = max(int(5e7 / (hidden**2 + 10_000)) * 100, 20_000)  # In 100 bins, as the warm-up is.
+        steps = int(4e8 / (hidden**2 + 10_000)) * 100  # In 100 bins, as the warm-up is.
         yardstick.build(program := HERE / f"loop-{hidden}", hidden)
         usual = os.environ["YARDSTICK"]
-        c = statistics.median(yardstick.rate(usual) / yardstick.rate(program, steps // 10) for _ in range(5))
+        c = statistics.median(yardstick.rate(usual) / yardstick.rate(program, steps // 20) for _ in range(5))
         tables = CHAOTIC | {"agent": {"name": "chaotic", "hidden": hidden}, "seeds": 8, "steps": steps}
         beside_plain(
             f"{hidden} neurons", tables, lambda ours, c=c: f", {c / cost(ours):.2f} times C at this size"

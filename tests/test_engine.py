@@ -126,6 +126,14 @@ def test_lanes_saved_at_different_steps_resume_in_one_block():
     np.testing.assert_equal(finished, [jobs[2].saved] * 4)
 
 
+@LAYOUTS
+def test_a_save_that_falls_due_in_the_last_chunk_is_made(layout):
+    plan = plan_of(agent=Counter(), env=CORRIDOR, steps=5, evaluation={"episodes": 0})
+    crew, records = Crew(Options(layout=layout, workers=1, save_every=1e-9), np.zeros(1)), []
+    execution.execute([Job(0, family_of(plan), plan, 0)], crew, records.append)
+    assert [(record.steps, record.row is None) for record in records if record] == [(5, True), (5, False)]
+
+
 @pytest.mark.parametrize("failing", ["train", "report"])
 def test_a_block_that_runs_out_of_memory_goes_on_in_smaller_ones(monkeypatch, failing):
     staged, held = Family.staged, []

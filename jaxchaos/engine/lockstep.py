@@ -136,11 +136,11 @@ class Block:
                 crew.steps[self.lanes[rows]] += status[:, 1] - self.steps[rows]
                 crew.shares[self.lanes[rows]] = share_done(budgets, status)
                 self.steps[rows], self.unsaved[rows], self.trained[width] = status[:, 1], True, (rows, carry)
+            if time.monotonic() > self.due:
+                self._save()
             live = np.flatnonzero(status[:, 0])
             if not live.size:
                 break
-            if time.monotonic() > self.due:
-                self._save()
             if (narrower := self._width(live.size)) < width:
                 *fewer, part = _taken((*given, carry), np.resize(live, narrower))
                 part = self._advance(stage, rows[live], tuple(fewer), part)

@@ -1,10 +1,13 @@
 import os
+import signal
 
 # Several devices for the lockstep layout. This must come before JAX starts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"
 # Many tests expect the CPU's exact repeats. If a GPU is asked for, the tests' processes share it.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# A shell ignores Ctrl-C in its background jobs, and the tests that send it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import jax
 import pytest

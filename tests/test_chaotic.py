@@ -130,3 +130,15 @@ def test_it_learns_to_reach_the_goal():
     lanes = jc.sweep("chaotic", "goal-reaching", seeds=4, episodes=5000).lanes
     assert lanes["success"].all()
     assert lanes["steps_to_learn"].between(10_000, lanes["steps"]).all()
+
+
+def test_a_subclass_that_changes_the_recurrent_weights_acts_on_the_new_ones():
+    class Fading(jc.ChaoticActorCritic):
+        def learn(self, state, transition, key):
+            return state._replace(recurrent=0.5 * state.recurrent)
+
+    def drive(**options):
+        return jc.sweep(Fading(hidden=5), "goal-reaching", steps=4, **options).lane().state.neurons.drive
+
+    # A chunk begins from the stored state, which holds nothing computed ahead.
+    np.testing.assert_array_equal(drive(), drive(chunk=1))

@@ -38,10 +38,13 @@ def _complete(tables):
     return {"evaluation": {"episodes": 0}} | tables | own
 
 
-def sweep(tables):
-    """Training steps a second through a whole call, with curves, exponents and checkpoints."""
+def sweep(tables, rehearsed=False):
+    """Training steps a second through a whole call, with curves, exponents and checkpoints.
+
+    If `rehearsed`, a sweep of four times the seeds runs first, as only a long one compiles the program for pairs.
+    """
     tables = _complete(tables)
-    jc.run(tables | {"seeds": 1, "steps": 100})
+    jc.run(tables | ({"seeds": 4 * tables["seeds"]} if rehearsed else {"seeds": 1, "steps": 100}))
     return timed(lambda: int(jc.run(tables).lanes["steps"].sum()))
 
 

@@ -29,7 +29,7 @@ def cost(found):
 
 
 def row(name, found, note=""):
-    print(f"| {name} | {found['rate']:,.0f} | {cost(found):,.2f} | {note} |", flush=True)
+    print(f"| {name} | {found['rate']:,.0f} | {cost(found):,.3f} | {note} |", flush=True)
     return found
 
 
@@ -41,8 +41,9 @@ def on_both(name, tables):
     return one
 
 
-def beside_plain(name, tables, note=lambda _: ""):
-    ours, plain = measured(1, "ours.sweep", tables), measured(1, "ours.plain", tables, tables["seeds"])
+def beside_plain(name, tables, note=lambda _: "", rehearsed=False):
+    ours = measured(1, "ours.sweep", tables, rehearsed)
+    plain = measured(1, "ours.plain", tables, tables["seeds"])
     row(name, ours, f"{cost(plain) / cost(ours):.1f} times jit(scan(vmap)){note(ours)}")
 
 
@@ -55,15 +56,20 @@ def chaotic():
 
 
 def sizes():
-    for hidden in 32, 37, 64, 128, 250, 256, 1000:
+    for hidden in 32, 33, 37, 50, 64, 128, 250, 256, 1000:
         steps = int(4e8 / (hidden**2 + 10_000)) * 100  # In 100 bins, as the warm-up is.
         yardstick.build(program := HERE / f"loop-{hidden}", hidden)
         usual = os.environ["YARDSTICK"]
         c = statistics.median(yardstick.rate(usual) / yardstick.rate(program, steps // 20) for _ in range(5))
         tables = CHAOTIC | {"agent": {"name": "chaotic", "hidden": hidden}, "seeds": 8, "steps": steps}
         beside_plain(
-            f"{hidden} neurons", tables, lambda ours, c=c: f", {c / cost(ours):.2f} times C at this size"
+            f"{hidden} neurons",
+            tables,
+            lambda ours, c=c: f", {c / cost(ours):.2f} times C at this size",
+            rehearsed=hidden <= 50,
         )
+    small = {"agent": {"name": "chaotic", "hidden": 32}, "seeds": 1, "steps": 20_000_000}
+    beside_plain("32 neurons, 1 lane", CHAOTIC | small)
 
 
 def wide():

@@ -118,3 +118,7 @@ class Agent(struct.PyTreeNode):
     def narrow(self, state: Any) -> Any:
         """The inverse of `widen`."""
         return state
+
+    def may_pair(self) -> bool:
+        """Whether two small lanes may share a CPU core. It is safe if every step does the same arithmetic."""
+        return False

@@ -137,7 +137,7 @@ class ChaoticActorCritic(Agent):
         actor, traces, critic = state.actor, state.traces, state.critic
         x = transition.observation.value
         (value, next_value), (hidden, _) = self._criticise(critic, x, transition.next_observation.value)
-        error = transition.reward + self.discount * jnp.where(transition.terminated, 0, next_value) - value
+        error = transition.reward + jnp.where(transition.terminated, 0, self.discount * next_value) - value
         # Backpropagation of error² / 2. Where squash gives y, its slope is 1/4 - y².
         output_delta = error * self.critic_output_gain * (0.25 - value**2)
         hidden_delta = output_delta * critic.output * self.critic_gain * (0.25 - hidden**2)
@@ -198,6 +198,9 @@ class ChaoticActorCritic(Agent):
 
     def narrow(self, state: ChaoticState) -> ChaoticState:
         return _resized(state._replace(feedback=None), self.hidden, self.critic_hidden)
+
+    def may_pair(self) -> bool:
+        return type(self) is ChaoticActorCritic
 
 
 def _fed_back(state: ChaoticState) -> ChaoticState:

@@ -1,13 +1,16 @@
-"""The CPU's layout: each core runs one lane at a time, which stays in its cache and stops when done."""
+"""The CPU's layout: each core runs one lane, or a pair, which stays in its cache and stops when done."""
 
 import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxchaos.engine import pairs
 from jaxchaos.engine.jobs import Crew, Job, Record, finished, share_done
 from jaxchaos.engine.loop import Plan
 from jaxchaos.engine.programs import STAGES, Family, Leaves, cpu, on_host
@@ -17,21 +20,25 @@ CHUNK_FLOPS = 5e10
 
 
 class Paced:
-    """A program that runs in chunks, of a length that leaves the host a word every `CHUNK_SECONDS`."""
+    """A program that runs in chunks, of a length that leaves the host a word every `CHUNK_SECONDS`.
+
+    Attributes:
+        taken: Roughly, all the steps that it has run.
+    """
 
     def __init__(self, program: Any) -> None:
-        self.program, self.steps = program, 64
+        self.program, self.steps, self.taken = program, 64, 0
         # Timing alone misleads when steps become dearer, as they do after a warm-up.
         flops = (program.cost_analysis() or {}).get("flops", 0)
         self.most = max(int(CHUNK_FLOPS / max(flops, 1e4)), 1)
 
-    def __call__(
-        self, plan: Any, seed: Any, leaves: Leaves, done: int, chunk: int
-    ) -> tuple[Leaves, np.ndarray]:
+    def __call__(self, plan: Any, seed: Any, leaves: Any, done: int, chunk: int) -> tuple[Any, np.ndarray]:
         steps, start = chunk or min(self.steps, self.most), time.perf_counter()
         leaves, status = self.program(plan, seed, leaves, np.int32(steps))
         status = np.asarray(status)
-        if status[1] - done == steps:
+        taken = int(status.flat[1]) - done  # Of a pair, by its first lane.
+        self.taken += taken
+        if taken == steps:
             self.steps = int(steps * min(CHUNK_SECONDS / (time.perf_counter() - start), 8)) + 1
         return leaves, status
 
@@ -49,47 +56,87 @@ def trained(family: Family, plan: Plan, seed: np.int32) -> Leaves:
 
 
 def work(jobs: Iterable[Job], crew: Crew) -> None:
+    _work(_started(jobs, crew), crew)
+
+
+def _started(jobs: Iterable[Job], crew: Crew) -> Iterator["Underway"]:
     latest: tuple[Any, Any] = None, None
     for job in jobs:
         if job.plan is not latest[0]:
             latest = job.plan, jax.device_put(job.plan, cpu())
-        _run(job, latest[1], {stage: job.family.alone(stage) for stage in STAGES}, crew)
+        yield Underway(job, latest[1], crew)
+
+
+def _work(waiting: Iterator["Underway"], crew: Crew) -> None:
+    """Holds one lane, or two where that pays. The second moves to any core that runs out of lanes."""
+    held: list[Underway] = []
+    moved = None
+    with ThreadPoolExecutor(1) as other_core:
+        while not crew.stop.is_set() and (held := held or list(islice(waiting, 1))):
+            if len(held) == 1 and pairs.worth_trying(held[0].job, held[0].train.taken, crew.shares):
+                held += islice(waiting, 1)
+            if len(held) == 2 and crew.idle.acquire(blocking=False):
+                moved = other_core.submit(_work, iter([held.pop()]), crew)
+            _train(held, crew)
+            held = [lane for lane in held if lane.live or not lane.evaluated()]
+        for lane in held:
+            lane.save()
+        crew.idle.release()
+    if moved:
+        moved.result()
+
+
+def _train(held: list["Underway"], crew: Crew) -> None:
+    """One chunk of both lanes if they can pair, and otherwise of the first."""
+    first, chunk = held[0], crew.options.chunk
+    with crew.timing("training"):
+        if len(held) == 2 and (program := pairs.program(first.job, held[1].job)):
+            plans, seeds, leaves = zip(*((lane.plan, lane.seed, lane.leaves) for lane in held), strict=True)
+            results = list(zip(*paced(program)(plans, seeds, leaves, first.steps, chunk), strict=True))
+        else:
+            results = [first.train(first.plan, first.seed, first.leaves, first.steps, chunk)]
+    for lane, result in zip(held, results, strict=False):
+        lane.note(*result)
+
+
+class Underway:
+    """A lane from its start to its record."""
+
+    def __init__(self, job: Job, plan: Plan, crew: Crew) -> None:
+        self.job, self.plan, self.seed, self.crew = job, plan, np.int32(job.seed), crew
+        self.programs = {stage: job.family.alone(stage) for stage in STAGES}
+        with crew.timing("compiling"):
+            start, self.train = self.programs["start"].result(), paced(self.programs["train"].result())
+        self.leaves = job.saved or start(plan, self.seed)
+        self.steps = int(job.family.carry(job.saved).steps) if job.saved else 0
+        self.live, self.saved_at = True, time.monotonic()
+
+    def note(self, leaves: Leaves, status: np.ndarray) -> None:
+        """Takes in a chunk of training."""
+        self.crew.steps[self.job.lane] += status[1] - self.steps
+        self.crew.shares[self.job.lane] = share_done(self.job.plan, status)
+        self.leaves, (self.live, self.steps, _) = leaves, status.tolist()
+        if time.monotonic() - self.saved_at > self.crew.options.save_every / 2:
+            self.save()
+
+    def evaluated(self) -> bool:
+        """Hands in the lane's results, unless the sweep stops first."""
+        crew, given = self.crew, (self.plan, self.seed)
         if crew.stop.is_set():
-            return
+            return False
+        with crew.timing("compiling"):
+            examine, test, report = (self.programs[each].result() for each in ("examine", "test", "report"))
+        with crew.timing("evaluating"):
+            tested, live, steps = examine(*given, self.leaves), self.job.plan.evaluation.episodes > 0, 0
+            while live:
+                tested, (live, steps, _) = paced(test)(*given, tested, steps, crew.options.chunk)
+                if live and crew.stop.is_set():
+                    return False
+            record = finished(self.job, on_host(self.leaves), on_host(report(*given, self.leaves, tested)))
+        crew.records.put(record)
+        return True
 
-
-def _run(job: Job, plan: Any, programs: dict, crew: Crew) -> None:
-    with crew.timing("compiling"):
-        start, train = programs["start"].result(), paced(programs["train"].result())
-    seed, chunk = np.int32(job.seed), crew.options.chunk
-    leaves = job.saved or start(plan, seed)
-    first = steps = int(job.family.carry(job.saved).steps) if job.saved else 0
-    live, saved_at = True, time.monotonic()
-
-    def save_if_due() -> None:
-        nonlocal saved_at
-        if crew.stop.is_set() or time.monotonic() - saved_at > crew.options.save_every / 2:
-            crew.records.put(Record(job, on_host(leaves), steps, crew.shares[job.lane]))
-            saved_at = time.monotonic()
-
-    while live:
-        with crew.timing("training"):
-            leaves, status = train(plan, seed, leaves, steps, chunk)
-        live, steps, _ = status.tolist()
-        crew.shares[job.lane], crew.steps[job.lane] = share_done(job.plan, status), steps - first
-        stopping = crew.stop.is_set()
-        save_if_due()
-        if stopping:
-            return
-
-    with crew.timing("compiling"):
-        examine, test, report = (programs[stage].result() for stage in ("examine", "test", "report"))
-    with crew.timing("evaluating"):
-        tested, live, test_steps = examine(plan, seed, leaves), job.plan.evaluation.episodes > 0, 0
-        while live:
-            tested, (live, test_steps, _) = paced(test)(plan, seed, tested, test_steps, chunk)
-            if live and crew.stop.is_set():
-                save_if_due()
-                return
-        record = finished(job, on_host(leaves), on_host(report(plan, seed, leaves, tested)))
-    crew.records.put(record)
+    def save(self) -> None:
+        share = self.crew.shares[self.job.lane]
+        self.crew.records.put(Record(self.job, on_host(self.leaves), self.steps, share))
+        self.saved_at = time.monotonic()

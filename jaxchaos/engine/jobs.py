@@ -75,6 +75,7 @@ class Crew:
         shares: How much of each lane's training is done.
         steps: The training steps of each lane in this launch.
         seconds: Time by activity, summed over threads.
+        idle: Counts the CPU cores that have run out of lanes.
     """
 
     def __init__(self, options: Options, shares: np.ndarray) -> None:
@@ -83,6 +84,7 @@ class Crew:
         self.seconds: dict[str, float] = defaultdict(float)
         self.records: queue.Queue[Record] = queue.Queue(maxsize=64)
         self.stop = threading.Event()
+        self.idle = threading.Semaphore(0)
         self._lock = threading.Lock()
 
     @contextmanager

@@ -1,9 +1,12 @@
 """The one loop that trains and evaluates every agent.
 
-A lane alternates `step` and `turn_over`. `run_alone` and `run_in_lockstep` differ only in how they repeat
+A lane alternates `step` and `turn_over`. `run_abreast` and `run_in_lockstep` differ only in how they repeat
 the two. Every key comes from the seed and a count of steps or episodes, so chunking changes nothing.
 """
 
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -165,20 +168,40 @@ def turn_over(phase: Phase, carry: Carry) -> Carry:
 
 
 def run_alone(phase: Phase, carry: Carry, steps: jax.Array) -> Carry:
-    """Runs one lane for up to `steps` steps. It pays for a reset only when an episode ends."""
-    until = carry.steps + jnp.minimum(steps, phase.steps - carry.steps)
+    """Runs one lane for up to `steps` steps."""
+    return run_abreast([phase], [carry], steps)[0]
 
-    def play(carry: Carry) -> Carry:
-        carry = lax.while_loop(
-            lambda carry: ~carry.episode.over & (carry.steps < until),
-            lambda carry: step(phase, carry, carry.steps, jnp.bool(True))[0],
-            carry,
+
+def run_abreast(phases: list[Phase], carries: list[Carry], steps: jax.Array) -> list[Carry]:
+    """Runs lanes with no `vmap`, for up to `steps` steps or until one ends. Only an episode's end pays for a reset."""
+
+    def each(function: Callable, carries: list[Carry]) -> list:
+        return list(map(function, phases, carries))
+
+    left = each(lambda phase, carry: phase.steps - carry.steps, carries)
+    until = carries[0].steps + functools.reduce(jnp.minimum, left, steps)
+
+    def repeat(holds: Callable, body: Callable, carries: list[Carry]) -> list[Carry]:
+        return lax.while_loop(
+            lambda carries: functools.reduce(operator.and_, each(holds, carries), carries[0].steps < until),
+            body,
+            carries,
         )
-        return turn_over(phase, carry)
 
-    carry = carry._replace(agent=phase.agent.widen(carry.agent))
-    carry = lax.while_loop(lambda carry: is_live(phase, carry) & (carry.steps < until), play, carry)
-    return carry._replace(agent=phase.agent.narrow(carry.agent))
+    def stepped(phase: Phase, carry: Carry) -> Carry:
+        return step(phase, carry, carry.steps, jnp.bool(True))[0]
+
+    def turned(phase: Phase, carry: Carry) -> Carry:
+        # Unlike `cond`, a loop of one turn or none copies nothing.
+        return lax.while_loop(lambda carry: carry.episode.over, functools.partial(turn_over, phase), carry)
+
+    def play(carries: list[Carry]) -> list[Carry]:
+        carries = repeat(lambda _, carry: ~carry.episode.over, functools.partial(each, stepped), carries)
+        return each(turned, carries)
+
+    carries = each(lambda phase, carry: carry._replace(agent=phase.agent.widen(carry.agent)), carries)
+    carries = repeat(is_live, play, carries)
+    return each(lambda phase, carry: carry._replace(agent=phase.agent.narrow(carry.agent)), carries)
 
 
 def run_in_lockstep(phase: Phase, carry: Carry, clock: jax.Array, steps: int) -> Carry:

@@ -79,7 +79,10 @@ class Family:
         return unpack(self._carry, leaves)
 
     def alone(self, stage: str) -> Future:
-        """One stage's program for a lane alone. It compiles in the background, beside the others."""
+        """One stage's program for a lane alone. It compiles in the background, beside the others.
+
+        The stage `pair` is `train` for two plans, seeds and carries.
+        """
         return self._compiled(stage, cpu(), None)
 
     def in_lockstep(self, stage: str, device: Any, width: int) -> Future:
@@ -95,6 +98,8 @@ class Family:
         )
         arguments = [self.plan, number, *carries]
         function = getattr(self, f"_{stage}")
+        if stage == "pair":
+            return whole(function), [*((each, each) for each in arguments), number]
         if width is None:
             if stage in RUNNING:
                 return whole(functools.partial(function, loop.run_alone)), [*arguments, number]
@@ -129,7 +134,14 @@ class Family:
         return pack(_begin(plan.seeded(seed)))
 
     def _train(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, steps: Any) -> tuple:
-        return _advanced(run, plan.seeded(seed).training, self.carry(leaves), steps)
+        phase = plan.seeded(seed).training
+        return _with_status(phase, run(phase, self.carry(leaves), steps))
+
+    def _pair(self, plans: tuple, seeds: tuple, leaves: tuple, steps: Any) -> tuple:
+        phases = [plan.seeded(seed).training for plan, seed in zip(plans, seeds, strict=True)]
+        carries = loop.run_abreast(phases, list(map(self.carry, leaves)), steps)
+        after, statuses = zip(*map(_with_status, phases, carries), strict=True)
+        return after, jnp.stack(statuses)
 
     def _examine(self, plan: Plan, seed: jax.Array, leaves: Leaves) -> Leaves:
         trained = self.carry(leaves)
@@ -141,7 +153,8 @@ class Family:
         return pack(carry._replace(tally=carry.tally._replace(diverged=diverged)))
 
     def _test(self, run: Callable, plan: Plan, seed: jax.Array, leaves: Leaves, steps: Any) -> tuple:
-        return _advanced(run, plan.seeded(seed).evaluation, unpack(self._test_carry, leaves), steps)
+        phase = plan.seeded(seed).evaluation
+        return _with_status(phase, run(phase, unpack(self._test_carry, leaves), steps))
 
     def _report(self, plan: Plan, seed: jax.Array, leaves: Leaves, test_leaves: Leaves) -> tuple:
         phase, tested = plan.seeded(seed).evaluation, unpack(self._test_carry, test_leaves)
@@ -164,9 +177,8 @@ def _run_together(phase: Phase, carry: Carry, steps: int) -> Carry:
     return loop.run_in_lockstep(phase, carry, clock, steps)
 
 
-def _advanced(run: Callable, phase: Phase, carry: Carry, steps: Any) -> tuple[Leaves, jax.Array]:
-    """The carry some steps on, and its status: whether it is live, its steps and its episodes."""
-    carry = run(phase, carry, steps)
+def _with_status(phase: Phase, carry: Carry) -> tuple[Leaves, jax.Array]:
+    """The carry, and its status: whether it is live, its steps and its episodes."""
     return pack(carry), jnp.stack([loop.is_live(phase, carry), carry.steps, carry.tally.episodes])
 
 

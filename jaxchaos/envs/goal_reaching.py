@@ -94,7 +94,7 @@ class GoalReaching(ConfiguredEnvironment):
         position = jnp.where(moved > edge, edge, jnp.where(moved < -edge, -edge, moved))
         state = GoalState(time=state.time + 1, position=position, goal=state.goal)
         reached = self.is_terminated(state, params)
-        crashed = jnp.maximum(jnp.abs(moved[0]), jnp.abs(moved[1])) > edge
+        crashed = (jnp.abs(moved) > edge).any()
         reward = jnp.where(reached, params.goal_reward, jnp.where(crashed, params.wall_reward, 0))
         return self.get_obs(state, params), state, reward.astype(jnp.float32), reached, {}
 

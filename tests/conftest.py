@@ -6,13 +6,13 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "3"
 # Many tests expect the CPU's exact repeats. If a GPU is asked for, the tests' processes share it.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# A shell ignores Ctrl-C in its background jobs, and the tests that send it would wait for ever.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import jax
 import pytest
 from hypothesis import settings
 
+# A shell ignores Ctrl-C in its background jobs, and the tests that send it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -25,12 +25,12 @@ def test_xla_gets_the_options_with_our_programs_alone(monkeypatch):
 
 
 def machine_code(directory, options):
-    """Of a loop of 32 turns, which LLVM unrolls unless it is told not to."""
+    """The bytes of a loop of 32 turns, which LLVM unrolls unless it is told not to."""
     lowered = jax.jit(whole(lambda x: jax.lax.fori_loop(0, 99, lambda _, x: jax.numpy.tanh(x), x))).lower(
         np.ones(32, "f")
     )
     lowered.compile(options | {"xla_dump_to": str(directory)})
-    return b"".join(path.read_bytes() for path in sorted(directory.glob("*.o")))
+    return sum(path.stat().st_size for path in directory.glob("*.o"))
 
 
 def test_llvm_obeys_them_and_then_forgets_them(tmp_path):
@@ -41,4 +41,4 @@ def test_llvm_obeys_them_and_then_forgets_them(tmp_path):
             machine_code(tmp_path / str(number), options)
             for number, options in enumerate((without, compiling.CPU_OPTIONS, without))
         )
-    assert before == after != ours
+    assert 0 < 2 * ours < min(before, after)

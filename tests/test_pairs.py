@@ -38,9 +38,13 @@ def paired(monkeypatch):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"steps": 1234, "grid": {RANGE: [1.0, 2.0], "agent.discount": [0.5, 0.9]}}, {"seeds": 2, "grid": {"agent.hidden": [12, 13]}}],
+    [
+        {},
+        {"steps": 1234, "grid": {RANGE: [1.0, 2.0], "agent.discount": [0.5, 0.9]}},
+        {"seeds": 5, "grid": {"agent.hidden": [12, 13]}},
+    ],
     ids=["episodes", "steps", "two-families"],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("options", [{"workers": 1}, {"workers": 1, "chunk": 7}, {"workers": 2, "chunk": 50}])
 def test_pairs_change_no_bit(changes, options, request):
     expected = small(changes=changes)

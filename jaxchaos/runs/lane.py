@@ -115,7 +115,7 @@ class Lane:
     def retrain(self, episodes: int, steps: int | None = None) -> Lane:
         """This lane trained afresh for `episodes` episodes, or `steps` if fewer, each recorded in `history`.
 
-        It runs on the CPU. If the sweep ran on this kind of CPU, this repeats the sweep's lane exactly.
+        It runs on the CPU. With the sweep's kind of CPU and releases of jax and jaxchaos, it repeats the lane exactly.
         """
         episodes = coerce("episodes", episodes, int, low=0, high=MAX_BINS)
         steps = None if steps is None else coerce("steps", steps, int, low=0)

@@ -19,7 +19,9 @@ def test_xla_gets_the_options_with_our_programs_alone(monkeypatch):
 
     monkeypatch.setattr(compiling.compiler, "compile_or_get_cached", watched)
     x = np.arange(3, dtype=np.float32)
-    np.testing.assert_equal(np.asarray(compiling.for_cpu(jax.jit(lambda x: x + 1).lower(x))(x)), [1, 2, 3])
+    np.testing.assert_equal(
+        np.asarray(compiling.for_cpu(jax.jit(whole(lambda x: x + 1)).lower(x))(x)), [1, 2, 3]
+    )
     np.testing.assert_equal(np.asarray(jax.jit(lambda x: x + 2)(x)), [2, 3, 4])
     assert [OPTION in message for message in messages] == [True, False]
 
@@ -29,16 +31,15 @@ def machine_code(directory, options):
     lowered = jax.jit(whole(lambda x: jax.lax.fori_loop(0, 99, lambda _, x: jax.numpy.tanh(x), x))).lower(
         np.ones(32, "f")
     )
-    lowered.compile(options | {"xla_dump_to": str(directory)})
+    lowered.compile(compiling.CPU_OPTIONS | options | {"xla_dump_to": str(directory)})
     return sum(path.stat().st_size for path in directory.glob("*.o"))
 
 
 def test_llvm_obeys_them_and_then_forgets_them(tmp_path):
     compiling._teach_jax_the_map()
-    without = {key: value for key, value in compiling.CPU_OPTIONS.items() if key != compiling.MAP}
     with config.persistent_cache_min_compile_time_secs(1e9):
         before, ours, after = (
             machine_code(tmp_path / str(number), options)
-            for number, options in enumerate((without, compiling.CPU_OPTIONS, without))
+            for number, options in enumerate(({}, compiling.WHOLE, {}))
         )
     assert 0 < 2 * ours < min(before, after)

@@ -33,7 +33,10 @@ def last_true(holds: Callable[[jax.Array], jax.Array], most: int) -> jax.Array:
 
 
 def highest(table: jax.Array) -> jax.Array:
-    """`table.max(0)`. Spelt out, it is vectorised along the rows on a CPU. LLVM unrolls under 16 rows itself."""
+    """`table.max(0)`. Spelt out, it is vectorised along the rows on a CPU.
+
+    LLVM does that itself under 16 rows, and the upper limit keeps the program short.
+    """
     return functools.reduce(jnp.maximum, table) if 16 <= len(table) <= 64 else table.max(0)
 
 

@@ -41,10 +41,10 @@ def _complete(tables):
 def sweep(tables, rehearsed=False):
     """Training steps a second through a whole call, with curves, exponents and checkpoints.
 
-    If `rehearsed`, a sweep of four times the seeds runs first, as only a long one compiles the program for pairs.
+    If `rehearsed`, the whole sweep runs once before, as only a long one compiles the program for pairs.
     """
     tables = _complete(tables)
-    jc.run(tables | ({"seeds": 4 * tables["seeds"]} if rehearsed else {"seeds": 1, "steps": 100}))
+    jc.run(tables | ({} if rehearsed else {"seeds": 1, "steps": 100}))
     return timed(lambda: int(jc.run(tables).lanes["steps"].sum()))
 
 

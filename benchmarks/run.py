@@ -61,12 +61,13 @@ def sizes():
         yardstick.build(program := HERE / f"loop-{hidden}", hidden)
         usual = os.environ["YARDSTICK"]
         c = statistics.median(yardstick.rate(usual) / yardstick.rate(program, steps // 20) for _ in range(5))
-        tables = CHAOTIC | {"agent": {"name": "chaotic", "hidden": hidden}, "seeds": 8, "steps": steps}
+        lanes = 32 if (paired := hidden <= 50) else 8
+        tables = CHAOTIC | {"agent": {"name": "chaotic", "hidden": hidden}, "seeds": lanes, "steps": steps}
         beside_plain(
-            f"{hidden} neurons",
+            f"{hidden} neurons, {lanes} lanes",
             tables,
             lambda ours, c=c: f", {c / cost(ours):.2f} times C at this size",
-            rehearsed=hidden <= 50,
+            rehearsed=paired,
         )
     small = {"agent": {"name": "chaotic", "hidden": 32}, "seeds": 1, "steps": 20_000_000}
     beside_plain("32 neurons, 1 lane", CHAOTIC | small)

@@ -120,5 +120,5 @@ class Agent(struct.PyTreeNode):
         return state
 
     def may_pair(self) -> bool:
-        """Whether two small lanes may share a CPU core. It is safe if every step does the same arithmetic."""
+        """Whether two small lanes may share a CPU core. Their trial would miss a rare branch, so there must be none."""
         return False

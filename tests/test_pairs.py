@@ -107,7 +107,37 @@ def test_a_program_that_differs_in_one_last_bit_is_not_used(slot, paired, monkey
         Family, "alone", lambda self, stage: compiled if stage == "pair" else usual(self, stage)
     )
     assert pairs.program(job, job) is None
-    assert not pairs.worth_trying(job, 10**9, np.zeros(2))
+    assert not pairs.worth_trying(job, Crew(Options(), np.zeros(2)))
+
+
+def test_lanes_go_on_alone_if_the_program_does_not_compile(monkeypatch):
+    expected, usual, failed = small(), Family.alone, Future()
+    failed.set_exception(RuntimeError("no"))
+    monkeypatch.setattr(pairs, "_VERDICTS", verdicts := {job_of().family: None})
+    monkeypatch.setattr(
+        Family, "alone", lambda self, stage: failed if stage == "pair" else usual(self, stage)
+    )
+    assert_same_run(small(workers=1), expected)
+    assert list(verdicts.values()) == [False]
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.parametrize("idle", [False, True])
+def test_an_error_in_one_lane_stops_and_saves_the_other(failing, idle, paired, monkeypatch):
+    crew, usual = Crew(Options(chunk=100), np.zeros(2)), alone.Underway.note
+
+    def note(lane, *result):
+        usual(lane, *result)
+        if lane.job.lane == failing and lane.steps == 100 and idle:
+            crew.idle.release()
+        if lane.job.lane == failing and lane.steps == 500:
+            raise ZeroDivisionError
+
+    monkeypatch.setattr(alone.Underway, "note", note)
+    with pytest.raises(ZeroDivisionError):
+        alone.work([job_of(lane, episodes=10**6) for lane in range(2)], crew)
+    other = drained(crew)[1 - failing]
+    assert other.row is None and other.steps == crew.steps[1 - failing] > 0
 
 
 class Subclass(jc.ChaoticActorCritic):
@@ -116,9 +146,14 @@ class Subclass(jc.ChaoticActorCritic):
 
 def test_only_small_built_in_lanes_of_a_long_sweep_pair(monkeypatch):
     monkeypatch.setattr(pairs, "_VERDICTS", {})
-    early, late = np.array([0.01, 0]), np.array([1, 0.5])
-    assert pairs.worth_trying(job_of(), 10**7, early)
-    assert not pairs.worth_trying(job_of(), 10**7, late)
-    assert not pairs.worth_trying(job_of(), 1000, np.zeros(2))
+
+    def worth(steps, before, now, **changes):
+        job, crew = job_of(**changes), Crew(Options(), np.array([before]))
+        crew.family_steps[job.family], crew.shares[0] = steps, now
+        return pairs.worth_trying(job, crew)
+
+    assert worth(10**7, 0.0, 0.1) and worth(10**7, 0.5, 0.55)  # 90 million steps remain.
+    assert not worth(10**7, 0.0, 0.2) and not worth(10**7, 0.5, 0.6)  # 40 million.
+    assert not worth(1000, 0.0, 0.0)
     for changes in {"agent": "chaotic"}, {"agent": Subclass(hidden=12)}, {"env": CORRIDOR}:
-        assert not pairs.worth_trying(job_of(**changes), 10**7, early)
+        assert not worth(10**7, 0.0, 0.1, **changes)

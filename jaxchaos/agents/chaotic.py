@@ -200,7 +200,7 @@ class ChaoticActorCritic(Agent):
         return _resized(state._replace(feedback=None), self.hidden, self.critic_hidden)
 
     def may_pair(self) -> bool:
-        return type(self) is ChaoticActorCritic
+        return type(self) is ChaoticActorCritic  # A subclass may add branches.
 
 
 def _fed_back(state: ChaoticState) -> ChaoticState:

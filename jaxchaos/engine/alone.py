@@ -20,14 +20,10 @@ CHUNK_FLOPS = 5e10
 
 
 class Paced:
-    """A program that runs in chunks, of a length that leaves the host a word every `CHUNK_SECONDS`.
-
-    Attributes:
-        taken: Roughly, all the steps that it has run.
-    """
+    """A program that runs in chunks, of a length that leaves the host a word every `CHUNK_SECONDS`."""
 
     def __init__(self, program: Any) -> None:
-        self.program, self.steps, self.taken = program, 64, 0
+        self.program, self.steps = program, 64
         # Timing alone misleads when steps become dearer, as they do after a warm-up.
         flops = (program.cost_analysis() or {}).get("flops", 0)
         self.most = max(int(CHUNK_FLOPS / max(flops, 1e4)), 1)
@@ -36,9 +32,7 @@ class Paced:
         steps, start = chunk or min(self.steps, self.most), time.perf_counter()
         leaves, status = self.program(plan, seed, leaves, np.int32(steps))
         status = np.asarray(status)
-        taken = int(status.flat[1]) - done  # Of a pair, by its first lane.
-        self.taken += taken
-        if taken == steps:
+        if status.flat[1] - done == steps:  # A pair is judged by its first lane.
             self.steps = int(steps * min(CHUNK_SECONDS / (time.perf_counter() - start), 8)) + 1
         return leaves, status
 
@@ -72,15 +66,23 @@ def _work(waiting: Iterator["Underway"], crew: Crew) -> None:
     held: list[Underway] = []
     moved = None
     with ThreadPoolExecutor(1) as other_core:
-        while not crew.stop.is_set() and (held := held or list(islice(waiting, 1))):
-            if len(held) == 1 and pairs.worth_trying(held[0].job, held[0].train.taken, crew.shares):
-                held += islice(waiting, 1)
-            if len(held) == 2 and crew.idle.acquire(blocking=False):
-                moved = other_core.submit(_work, iter([held.pop()]), crew)
-            _train(held, crew)
-            held = [lane for lane in held if lane.live or not lane.evaluated()]
-        for lane in held:
-            lane.save()
+        try:
+            while not crew.stop.is_set() and (held := held or list(islice(waiting, 1))):
+                if len(held) == 1 and pairs.worth_trying(held[0].job, crew):
+                    held += islice(waiting, 1)
+                if len(held) == 2 and crew.idle.acquire(blocking=False):
+                    moved = other_core.submit(_work, iter([held.pop()]), crew)
+                _train(held, crew)
+                for lane in [each for each in held if not each.live]:
+                    if record := lane.evaluate():
+                        crew.records.put(record)
+                        held.remove(lane)
+        except BaseException:
+            crew.stop.set()  # At once, as the error itself must wait for a lane that has moved.
+            raise
+        finally:
+            for lane in held:
+                lane.save()
         crew.idle.release()
     if moved:
         moved.result()
@@ -89,14 +91,16 @@ def _work(waiting: Iterator["Underway"], crew: Crew) -> None:
 def _train(held: list["Underway"], crew: Crew) -> None:
     """One chunk of both lanes if they can pair, and otherwise of the first."""
     first, chunk = held[0], crew.options.chunk
-    with crew.timing("training"):
-        if len(held) == 2 and (program := pairs.program(first.job, held[1].job)):
-            plans, seeds, leaves = zip(*((lane.plan, lane.seed, lane.leaves) for lane in held), strict=True)
-            results = list(zip(*paced(program)(plans, seeds, leaves, first.steps, chunk), strict=True))
-        else:
-            results = [first.train(first.plan, first.seed, first.leaves, first.steps, chunk)]
-    for lane, result in zip(held, results, strict=False):
-        lane.note(*result)
+    if len(held) == 2 and (program := pairs.program(first.job, held[1].job)):
+        plans, seeds, carries = zip(*((lane.plan, lane.seed, lane.leaves) for lane in held), strict=True)
+        with crew.timing("training"):
+            carries, statuses = paced(program)(plans, seeds, carries, first.steps, chunk)
+        for lane, leaves, status in zip(held, carries, statuses, strict=True):
+            lane.note(leaves, status)
+    else:
+        with crew.timing("training"):
+            leaves, status = first.train(first.plan, first.seed, first.leaves, first.steps, chunk)
+        first.note(leaves, status)
 
 
 class Underway:
@@ -113,17 +117,19 @@ class Underway:
 
     def note(self, leaves: Leaves, status: np.ndarray) -> None:
         """Takes in a chunk of training."""
-        self.crew.steps[self.job.lane] += status[1] - self.steps
+        taken = int(status[1]) - self.steps
+        self.crew.steps[self.job.lane] += taken
+        self.crew.family_steps[self.job.family] += taken
         self.crew.shares[self.job.lane] = share_done(self.job.plan, status)
         self.leaves, (self.live, self.steps, _) = leaves, status.tolist()
         if time.monotonic() - self.saved_at > self.crew.options.save_every / 2:
             self.save()
 
-    def evaluated(self) -> bool:
-        """Hands in the lane's results, unless the sweep stops first."""
+    def evaluate(self) -> Record | None:
+        """The lane's results, unless the sweep stops first."""
         crew, given = self.crew, (self.plan, self.seed)
         if crew.stop.is_set():
-            return False
+            return None
         with crew.timing("compiling"):
             examine, test, report = (self.programs[each].result() for each in ("examine", "test", "report"))
         with crew.timing("evaluating"):
@@ -131,10 +137,8 @@ class Underway:
             while live:
                 tested, (live, steps, _) = paced(test)(*given, tested, steps, crew.options.chunk)
                 if live and crew.stop.is_set():
-                    return False
-            record = finished(self.job, on_host(self.leaves), on_host(report(*given, self.leaves, tested)))
-        crew.records.put(record)
-        return True
+                    return None
+            return finished(self.job, on_host(self.leaves), on_host(report(*given, self.leaves, tested)))
 
     def save(self) -> None:
         share = self.crew.shares[self.job.lane]

@@ -73,14 +73,17 @@ class Crew:
 
     Attributes:
         shares: How much of each lane's training is done.
-        steps: The training steps of each lane in this launch.
+        done_before: Their sum when this launch began.
+        steps, family_steps: The training steps in this launch, of each lane and on the CPU of each family.
         seconds: Time by activity, summed over threads.
-        idle: Counts the CPU cores that have run out of lanes.
+        idle: A CPU core that runs out of lanes releases it, and a lane that moves there acquires it.
     """
 
     def __init__(self, options: Options, shares: np.ndarray) -> None:
         self.options, self.shares = options, shares
+        self.done_before = shares.sum()
         self.steps = np.zeros(len(shares), np.int64)
+        self.family_steps: dict[Family, int] = defaultdict(int)
         self.seconds: dict[str, float] = defaultdict(float)
         self.records: queue.Queue[Record] = queue.Queue(maxsize=64)
         self.stop = threading.Event()

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxchaos.engine.jobs import Job
+from jaxchaos.engine.jobs import Crew, Job
 from jaxchaos.engine.loop import Plan
 from jaxchaos.engine.programs import Family
 from jaxchaos.registry import ENVS
@@ -25,31 +25,34 @@ TRIAL_STEPS = 100_000
 _VERDICTS: weakref.WeakKeyDictionary[Family, bool | None] = weakref.WeakKeyDictionary()
 
 
-def worth_trying(job: Job, steps: int, shares: np.ndarray) -> bool:
-    """From the `steps` that lanes of this family have taken alone, and the `shares` of the sweep that are done."""
+def worth_trying(job: Job, crew: Crew) -> bool:
+    """Whether this lane should take a partner."""
     phase = job.plan.training
     # A trial could miss a rare branch in an environment that is not ours.
     if job.family.bytes > MAX_BYTES or not phase.agent.may_pair() or phase.task.name not in ENVS:
         return False
     if job.family in _VERDICTS:
         return _VERDICTS[job.family] is not False
-    return steps >= STEPS_TO_JUDGE and steps * (1 - (done := shares.mean())) >= STEPS_TO_REPAY * done
+    if (steps := crew.family_steps[job.family]) < STEPS_TO_JUDGE:
+        return False
+    done = crew.shares.sum()
+    return steps * (len(crew.shares) - done) >= STEPS_TO_REPAY * (done - crew.done_before)
 
 
 def program(first: Job, second: Job) -> Any:
-    """The program for both, or None if they differ in family, or it is still compiling or has failed its trial."""
+    """The program for both, or None while they must run alone. The first calls compile it and try it."""
     family = first.family
     if family is not second.family:
         return None
     compiled = family.alone("pair")
     if _VERDICTS.setdefault(family, None) is None and compiled.done():
-        _VERDICTS[family] = agrees(family, first.plan)
+        _VERDICTS[family] = compiled.exception() is None and agrees(family, first.plan)
     return compiled.result() if _VERDICTS[family] else None
 
 
 def agrees(family: Family, plan: Plan) -> bool:
     """Whether both lanes of a pair repeat a lane alone."""
-    # Settings such as 0, 0.5 and 1 would hide a difference in rounding that other grid points meet.
+    # Settings such as 0, 0.5 and 1 would hide a difference in rounding, so all are shifted by arbitrary amounts.
     plan = jax.tree.map(lambda leaf: 0.987 * leaf + 0.0013 if leaf.dtype == "float32" else leaf, plan)
     endless, seed, steps = np.int32(MAX_INTEGER), np.int32(0), np.int32(TRIAL_STEPS)
     plan = plan._replace(training=plan.training.replace(episodes=endless, steps=endless))

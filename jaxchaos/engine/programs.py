@@ -1,4 +1,4 @@
-"""The five programs that take a lane from its seed to its results, compiled for a layout.
+"""The programs that take a lane from its seed to its results, compiled for a layout.
 
 Outside the programs, a lane's `Carry` is a flat list of plain arrays.
 """

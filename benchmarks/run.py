@@ -98,7 +98,7 @@ def exponents():
 
 
 def cla():
-    on_both("ACLA 2D, training", ACLA | {"seeds": 8, "steps": 66_000})
+    on_both("ACLA 2D, training", ACLA | {"seeds": 8, "steps": 400_000})
     tested = ACLA | {"seeds": 2, "steps": 10_000, "evaluation": {"episodes": 30_000}}
     row("ACLA 2D, evaluation", measured(1, "ours.evaluation_rate", tested))
     solid = ACLA | {"env": "mountain-car-3d", "seeds": 4, "steps": 66_000}

@@ -11,8 +11,8 @@ import numpy as np
 from jaxchaos.errors import ConfigError
 from jaxchaos.settings import choose, coerce, plain, table
 
-Grid = dict[str, list]
-Point = dict[str, Any]
+type Grid = dict[str, list]
+type Point = dict[str, Any]
 
 MAX_POINTS = 100_000
 RANGE_KEYS = ("from", "to", "count", "scale")

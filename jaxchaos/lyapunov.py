@@ -19,8 +19,8 @@ from jax.tree_util import tree_map
 from jaxchaos.errors import ConfigError
 from jaxchaos.settings import coerce
 
-Map = Callable[[Any], Any]
-Floats = list[jax.Array]
+type Map = Callable[[Any], Any]
+type Floats = list[jax.Array]
 
 
 def largest(step: Map, state: Any, steps: int = 10_000, transient: int = 1_000) -> jax.Array:

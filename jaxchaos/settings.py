@@ -5,13 +5,11 @@ import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxchaos.errors import ConfigError, unknown
-
-T = TypeVar("T")
 
 MAX_INTEGER = 2_000_000_000  # Counters are int32.
 MAX_FLOAT = 3e38  # Lanes compute in float32.
@@ -129,7 +127,7 @@ def checked(holder: Any, name: str, value: Any, prefix: str) -> Any:
     return coerce(f"{prefix}.{name}".lstrip("."), value, kind, **limits)
 
 
-def updated(holder: T, changes: Mapping[str, Any], name: str) -> T:
+def updated[T](holder: T, changes: Mapping[str, Any], name: str) -> T:
     """A copy of the dataclass `holder` with `changes`, and with all of its fields checked."""
     given = values(holder) | table(name, changes, values(holder))
     return replaced(holder, {key: checked(holder, key, value, name) for key, value in given.items()})

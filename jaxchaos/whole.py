@@ -35,7 +35,7 @@ SUPPORTED = frozenset(
 
 def cores() -> int:
     """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def whole(function: Callable) -> Callable:

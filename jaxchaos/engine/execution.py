@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any, Self
 
 import jax
 
@@ -14,8 +14,6 @@ from jaxchaos.engine import alone, lockstep
 from jaxchaos.engine.jobs import Crew, Job, Options, Record
 from jaxchaos.engine.programs import cpu
 from jaxchaos.whole import cores
-
-T = TypeVar("T")
 
 
 def layout(options: Options) -> tuple[str, list]:
@@ -82,13 +80,13 @@ def deferring_signals(stop: threading.Event) -> Iterator[None]:
         raise KeyboardInterrupt  # The usual handler returned, but the sweep is not finished.
 
 
-class _Turnstile(Generic[T]):
+class _Turnstile[T]:
     """An iterator that several threads can draw from."""
 
     def __init__(self, items: Iterable[T]) -> None:
         self._items, self._lock = iter(items), threading.Lock()
 
-    def __iter__(self) -> "_Turnstile[T]":
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:

@@ -23,7 +23,7 @@ from jaxchaos.settings import MAX_INTEGER
 from jaxchaos.types import Shared
 from jaxchaos.whole import whole
 
-Leaves = list[Any]
+type Leaves = list[Any]
 
 TICKS = 128  # Steps in one call of a lockstep program. A fixed count lets a GPU run without the host.
 STAGES = ("start", "train", "examine", "test", "report")
